@@ -24,7 +24,7 @@ func (c *Controller) Acquire(ctx context.Context, r Request) (Permit, error) {
 	if r.Retry {
 		s.shard.retries.Add(1)
 	}
-	return Permit{s, s.state.Load()}, nil
+	return Permit{slot: s, use: s.state.Load()}, nil
 }
 
 // Wait is Acquire for queue consumers, whose work is not lost by waiting. It
@@ -140,15 +140,17 @@ func (c *Controller) admit(ctx context.Context, g *group, r *Request, kind gate.
 	waits := s.request.Waiting()
 	c.mu.Unlock()
 
+	var waited time.Duration
 	if waits {
 		reason, refused = c.await(ctx, s, r)
+		waited = time.Since(now)
 	}
 	if refused {
 		g.slots.Put(s)
 		return Permit{}, g.refusal(reason)
 	}
 	g.tracked.admitted[s.level].Add(1)
-	return Permit{s, s.state.Add(trackedBit) - trackedBit}, nil
+	return Permit{s, s.state.Add(trackedBit) - trackedBit, waited}, nil
 }
 
 // checkConsumerLocked refuses in any mode, or a consumer's loop could not end.

@@ -15,8 +15,9 @@ import (
 // copied and used from any goroutine, also after Release, when it does nothing.
 // The zero Permit does nothing.
 type Permit struct {
-	slot *slot
-	use  uint64
+	slot   *slot
+	use    uint64
+	waited time.Duration
 }
 
 // slot is the record of one request. Slots are reused, so that admitting
@@ -119,6 +120,18 @@ func (s *slot) vacateLocked(now time.Time, end limit.End) {
 // Detach gives up the slot for good: the request goes on as an open stream and
 // leaves no latency sample. Release is still owed.
 func (p Permit) Detach() { p.change(detached) }
+
+// Responded is Detach for a stream that has sent its first message. The time
+// until now counts as the request's latency.
+func (p Permit) Responded() { p.change(detached) }
+
+// Idle is for a stream that has sent nothing for a while, and may be a
+// subscription with no event yet. It stops counting against
+// [Config.MaxConcurrency].
+func (p Permit) Idle() { p.change(detached) }
+
+// Waited returns how long the request waited in the queue.
+func (p Permit) Waited() time.Duration { return p.waited }
 
 // Pause gives up the slot while the request waits on a slow client. The
 // request then leaves no latency sample.

@@ -34,6 +34,9 @@ type Stats struct {
 	InFlight, Queued, Streams int
 	// Groups is sorted by name. The unnamed group is always first.
 	Groups []GroupStats
+	// Routes has every route that the controller tells apart, sorted by group
+	// and name.
+	Routes []RouteStats
 
 	// Admitted and Refused together count every request that has been decided.
 	Admitted [priority.Count]uint64
@@ -63,6 +66,26 @@ type GroupStats struct {
 	LIFO bool
 	// Latency is the usual time that a request holds its slot; 0 if unknown.
 	Latency time.Duration
+	// State is the state of the adaptive limit, one of a few fixed words. Why
+	// is a sentence that gives the cause of the last change, with its figures.
+	State, Why string
+}
+
+// RouteStats is the state of one route. On a busy, healthy server only a sample
+// of requests is timed, so Finished and Busy are estimates.
+type RouteStats struct {
+	Group, Name string
+	// Latency is the usual time that a request holds its slot, and Baseline
+	// the same without a queue behind the handler; 0 if unknown.
+	Latency, Baseline time.Duration
+	// Limited is set while the adaptive limit applies to the route.
+	Limited bool
+	// Busy is the total time for which its requests have held slots.
+	Busy time.Duration
+	// Finished counts its permits released, by [Outcome].
+	Finished [OutcomeCount]uint64
+	// Refused counts its requests refused.
+	Refused uint64
 }
 
 // Waits is a histogram of waiting times.
