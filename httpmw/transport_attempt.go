@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"net/textproto"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -56,6 +57,10 @@ func (a *clientAttempt) watch(ctx context.Context, effect outbound.Effect) conte
 	if effect != outbound.Read {
 		a.trace.WroteHeaders = func() { a.unanswered.Store(true) }
 		a.trace.GotFirstResponseByte = func() { a.unanswered.Store(false) }
+		a.trace.Got1xxResponse = func(int, textproto.MIMEHeader) error {
+			a.unanswered.Store(true) // the first byte was not that of the final response
+			return nil
+		}
 	}
 	return httptrace.WithClientTrace(ctx, &a.trace)
 }

@@ -1,6 +1,7 @@
 package httpmw_test
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -51,6 +52,10 @@ func depFramer(t *testing.T, fault func(*http2.Framer, uint32) error) (url strin
 
 func TestTransportAndHTTP2Resends(t *testing.T) {
 	protocolError := func(f *http2.Framer, id uint32) error { return f.WriteRSTStream(id, http2.ErrCodeProtocol) }
+	earlyHints := func(f *http2.Framer, id uint32) error {
+		const status103 = "\x08\x03103" // in HPACK
+		return errors.Join(f.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: []byte(status103), EndHeaders: true}), protocolError(f, id))
+	}
 	for name, c := range map[string]struct {
 		fault  func(*http2.Framer, uint32) error
 		body   string
@@ -60,6 +65,9 @@ func TestTransportAndHTTP2Resends(t *testing.T) {
 		"PROTOCOL_ERROR":          {fault: protocolError, body: "charge 5"},
 		"PROTOCOL_ERROR, no body": {fault: protocolError},
 		"PROTOCOL_ERROR, control": {fault: protocolError, body: "charge 5", bare: true, resent: true},
+		"103 first":               {fault: earlyHints, body: "charge 5"},
+		"103 first, no body":      {fault: earlyHints},
+		"103 first, control":      {fault: earlyHints, bare: true, resent: true},
 		"REFUSED_STREAM": {body: "charge 5", resent: true,
 			fault: func(f *http2.Framer, id uint32) error { return f.WriteRSTStream(id, http2.ErrCodeRefusedStream) }},
 		"GOAWAY before the stream": {body: "charge 5", resent: true,
