@@ -3,6 +3,7 @@ package grpcmw
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -25,11 +26,16 @@ type clientAttempt struct {
 	// finishes counts the RPCs that ended. It is 1 unless an inner interceptor
 	// answered by itself, or made several. The other fields are set before it.
 	finishes atomic.Int32
-	peer     peer.Peer // set only if a stream was opened on some connection
+	peer     peer.Peer // gRPC overwrites it if a stream was opened on some connection
 	trailer  metadata.MD
 }
 
+// noPeer marks a peer that gRPC has not filled in. A nil address cannot, because
+// a custom dialer's connection may have none.
+var noPeer net.Addr = new(net.UnixAddr)
+
 func (a *clientAttempt) watch(opts []grpc.CallOption) []grpc.CallOption {
+	a.peer.Addr = noPeer
 	return append(slices.Clip(opts), grpc.Peer(&a.peer), grpc.Trailer(&a.trailer),
 		grpc.OnFinish(func(error) { a.finishes.Add(1) }))
 }
@@ -61,7 +67,7 @@ func (a *clientAttempt) judge(err error) outbound.Result {
 	result.OutOfTime = s.Code() == codes.DeadlineExceeded || wire.OutOfTime(reason)
 
 	switch code := s.Code(); {
-	case finishes == 1 && a.peer.Addr == nil:
+	case finishes == 1 && a.peer.Addr == noPeer:
 		// Any other code is the caller's own fault, such as invalid metadata.
 		own := code != codes.Unavailable && code != codes.DeadlineExceeded
 		result.Outcome, result.Final, result.Blameless = outbound.Unsent, own, own

@@ -204,6 +204,25 @@ func TestClientChargesOnce(t *testing.T) {
 	})
 }
 
+// depTunnel is a connection with no remote address.
+type depTunnel struct{ net.Conn }
+
+func (depTunnel) RemoteAddr() net.Addr { return nil }
+
+func TestClientChargesOnceOverAConnectionWithNoAddress(t *testing.T) {
+	depShapes(t, "", func(t *testing.T, call depCall) {
+		d := newDependency(t, nil, depFail(codes.Unavailable))
+		dial := d.dial
+		d.dial = func(ctx context.Context, address string) (net.Conn, error) {
+			conn, err := dial(ctx, address)
+			return depTunnel{conn}, err
+		}
+		conn, _ := d.client(t, outbound.Config{})
+		depAssertMayHaveRun(t, call(t.Context(), conn, depCharge))
+		assert.Len(t, d.seen(), 1)
+	})
+}
+
 func TestClientAndRefusals(t *testing.T) {
 	depShapes(t, "ours are retried", func(t *testing.T, call depCall) {
 		d := newDependency(t, nil, depShed, depOK)
