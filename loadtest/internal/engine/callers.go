@@ -5,19 +5,32 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/outbound"
 	"github.com/headgate-go/headgate/priority"
 )
 
-// callEagerly makes one attempt and, for Immediate callers, the retries.
-func (f *fleet) callEagerly(ctx context.Context, c *call) Outcome {
+// callAtOnce makes one attempt and, for Immediate callers, the retries.
+func (p *pods) callAtOnce(ctx context.Context, c *call) Outcome {
 	for {
-		outcome := c.attempt(ctx, f.pods[c.pod], f.plan.Timeout).outcome
-		if f.plan.Callers != Immediate || len(c.attempts) > f.plan.Retries || !worthRetrying(outcome) || ctx.Err() != nil {
+		outcome := c.attempt(ctx, p.clients[c.pod], p.plan.Timeout).outcome
+		if p.plan.Callers != Immediate || len(c.attempts) > p.plan.Retries || !worthRetrying(outcome) || ctx.Err() != nil {
 			return outcome
 		}
+	}
+}
+
+// callUntilServed repeats a request until it succeeds or the run is over, so that
+// what succeeds has the proportions of the mix.
+func (p *pods) callUntilServed(ctx context.Context, c *call) Outcome {
+	for {
+		outcome := c.attempt(ctx, p.clients[c.pod], p.plan.Timeout).outcome
+		if !worthRetrying(outcome) || ctx.Err() != nil || time.Now().After(p.end) {
+			return outcome
+		}
+		time.Sleep(10 * time.Millisecond) // or the refusals would take the server's CPU
 	}
 }
 
@@ -44,11 +57,11 @@ func newPolicies(plan *Plan) (policies []*outbound.Policy, err error) {
 
 // callUnderPolicy lets the pod's policy decide on the attempts. They go through
 // the same client as those of other callers, so that only the policy differs.
-func (f *fleet) callUnderPolicy(ctx context.Context, c *call) Outcome {
-	request := &f.plan.Requests[c.request]
+func (p *pods) callUnderPolicy(ctx context.Context, c *call) Outcome {
+	request := &p.plan.Requests[c.request]
 	ctx = priority.NewContext(ctx, request.Priority)
-	err := f.policies[c.pod].Run(ctx, outbound.Call{Effect: request.effect()}, func(a outbound.Attempt) outbound.Result {
-		return c.attempt(ctx, f.pods[c.pod], a.Timeout).forPolicy()
+	err := p.policies[c.pod].Run(ctx, outbound.Call{Effect: request.effect()}, func(a outbound.Attempt) outbound.Result {
+		return c.attempt(ctx, p.clients[c.pod], a.Timeout).forPolicy()
 	})
 	if n := len(c.attempts); n > 0 {
 		return c.attempts[n-1].outcome
@@ -75,7 +88,7 @@ func (v verdict) forPolicy() outbound.Result {
 	result := outbound.Result{Outcome: outbound.Failed, Err: errAttempt, RetryAfter: v.retryAfter}
 	kind := v.outcome.Kind()
 	switch {
-	case kind == OK || kind == Declined:
+	case kind == OK || kind == Declined || kind == Unexpected:
 		return outbound.Result{Outcome: outbound.Answered}
 	case v.mayHaveRun:
 	case kind == Refused:

@@ -2,15 +2,16 @@ package engine
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/url"
-	"strconv"
+	"net/http"
 	"strings"
 	"time"
 
+	"github.com/jhump/protoreflect/v2/grpcreflect"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
@@ -28,57 +29,71 @@ import (
 
 // grpcCall is a request that is ready to send.
 type grpcCall struct {
-	method   string
+	*Request
 	metadata metadata.MD
-	message  []byte
-	stream   bool
+	// toJSON decodes an answer, if there is a text to look for in it.
+	toJSON func([]byte) []byte
 }
 
 // grpcClient is a pod with one gRPC connection.
 type grpcClient struct {
-	calls []grpcCall
-	conn  *grpc.ClientConn
+	call func(*call) (*grpcCall, error)
+	conn *grpc.ClientConn
 }
 
-func grpcClients(ctx context.Context, plan *Plan, target *url.URL, d *dialer) (func() (client, error), error) {
-	calls := make([]grpcCall, len(plan.Requests))
-	for i, r := range plan.Requests {
-		md := make(metadata.MD)
-		for name, values := range r.Header {
-			md.Set(name, values...)
-		}
-		if r.Keyed {
-			md.Delete(wire.IdempotencyKey)
-		}
-		if md.Get(wire.Priority) == nil {
-			md.Set(wire.Priority, r.Priority.String())
-		}
-		calls[i] = grpcCall{method: r.Path, metadata: md, message: r.Body, stream: r.Stream}
-	}
-
-	conn, err := newGRPCConn(target, d)
+func grpcClients(ctx context.Context, plan *Plan, d *dialer) (func() (client, error), error) {
+	agent := plan.Requests[0].Header.Get("User-Agent")
+	conn, err := newGRPCConn(d, agent)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	if err := encodeByReflection(ctx, conn, plan.Requests, calls); err != nil {
-		return nil, err
-	}
+	// A server may want a token for reflection too.
+	md, _ := grpcMetadata(plan.Requests[0].Header) // encodeAll reports the error
+	server := grpcreflect.NewClientAuto(metadata.NewOutgoingContext(ctx, md), conn)
+	defer server.Reset() // what it has fetched stays in its cache
+	calls, err := encodeAll(plan, func(r *Request) (call *grpcCall, err error) {
+		call = &grpcCall{Request: r}
+		if call.metadata, err = grpcMetadata(r.Header); err == nil && !r.Encoded {
+			err = call.encode(server)
+		}
+		return call, err
+	})
 	return func() (client, error) {
-		conn, err := newGRPCConn(target, d)
-		return &grpcClient{calls: calls, conn: conn}, err
-	}, nil
+		conn, err := newGRPCConn(d, agent)
+		return &grpcClient{call: calls, conn: conn}, err
+	}, err
 }
 
-func newGRPCConn(target *url.URL, d *dialer, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+// grpcMetadata takes the values of keys that end in -bin in base64, as on the wire.
+func grpcMetadata(header http.Header) (metadata.MD, error) {
+	md := make(metadata.MD)
+	for name, values := range header {
+		for _, value := range values {
+			if strings.HasSuffix(name, "-Bin") {
+				decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(value, "="))
+				if value = string(decoded); err != nil {
+					return nil, fmt.Errorf("the value of %s must be in base64: %w", name, err)
+				}
+			}
+			md.Append(name, value)
+		}
+	}
+	md.Delete("Host") // it is sent as the connection's :authority
+	return md, nil
+}
+
+func newGRPCConn(d *dialer, agent string) (*grpc.ClientConn, error) {
 	security := insecure.NewCredentials()
 	if d.tls != nil {
-		security = credentials.NewTLS(d.tls)
+		config := d.tls.Clone()
+		config.ServerName = "" // gRPC takes it from the authority
+		security = credentials.NewTLS(config)
 	}
-	return grpc.NewClient("passthrough:///"+target.Host, append(options,
+	return grpc.NewClient("passthrough:///"+d.host,
 		grpc.WithTransportCredentials(security),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return d.dial(ctx) }),
-		grpc.WithUserAgent(userAgent),
+		grpc.WithUserAgent(agent),
 		grpc.WithDisableRetry(),
 		// The default, a second and growing, would be counted into the recovery
 		// time of a server that has restarted.
@@ -91,7 +106,7 @@ func newGRPCConn(target *url.URL, d *dialer, options ...grpc.DialOption) (*grpc.
 		grpc.WithStaticConnWindowSize(16<<20),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(1<<30)),
-	)...)
+	)
 }
 
 func (g *grpcClient) connect(ctx context.Context) error {
@@ -108,44 +123,60 @@ func (g *grpcClient) connect(ctx context.Context) error {
 	return nil
 }
 
-var keyMetadata, attemptMetadata = strings.ToLower(wire.IdempotencyKey), strings.ToLower(wire.Attempt)
-
 func (g *grpcClient) send(ctx context.Context, c *call, timeout time.Duration) verdict {
-	call := &g.calls[c.request]
-	ctx, cancel := context.WithTimeout(metadata.NewOutgoingContext(ctx, call.metadata), timeout)
+	call, err := g.call(c)
+	if err != nil {
+		return unencodable(err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if c.key != "" {
-		ctx = metadata.AppendToOutgoingContext(ctx, keyMetadata, c.key)
+	if c.hideTimeout {
+		ctx = hiddenDeadline{ctx}
 	}
-	if n := len(c.attempts); n > 0 {
-		ctx = metadata.AppendToOutgoingContext(ctx, attemptMetadata, strconv.Itoa(n+1))
-	}
+	ctx = metadata.NewOutgoingContext(ctx, call.metadata)
+	// gRPC sends the timeout by itself.
+	c.addHeaders(0, func(name, value string) { ctx = metadata.AppendToOutgoingContext(ctx, name, value) })
 	var header, trailer metadata.MD
 	var server peer.Peer
-	if err := g.invoke(ctx, call, encodedCodec, grpc.Header(&header), grpc.Trailer(&trailer), grpc.Peer(&server)); err != nil {
-		v := judgeStatus(err)
+	var text []byte
+	var receive receiver
+	if call.toJSON != nil {
+		receive = func(message []byte) {
+			if len(text) < maxSearched {
+				text = append(text, call.toJSON(message)...)
+			}
+		}
+	}
+	v := succeeded
+	if err = g.invoke(ctx, call, receive, encodedCodec, grpc.Header(&header), grpc.Trailer(&trailer), grpc.Peer(&server)); err != nil {
+		v, text = judgeStatus(err), []byte(err.Error())
 		// A call has a peer as soon as it has a stream.
-		v.mayHaveRun = v.mayHaveRun && server.Addr != nil
-		return v
+		if v.mayHaveRun = v.mayHaveRun && server.Addr != nil; server.Addr == nil {
+			return v
+		}
+	} else if header.Get(wire.Degraded) != nil || trailer.Get(wire.Degraded) != nil {
+		v = degraded
 	}
-	if header.Get(wire.Degraded) != nil || trailer.Get(wire.Degraded) != nil {
-		return degraded
-	}
-	return succeeded
+	return call.checkAnswer(v, int(status.Code(err)), text)
 }
 
-func (g *grpcClient) invoke(ctx context.Context, call *grpcCall, options ...grpc.CallOption) error {
-	if !call.stream {
-		return g.conn.Invoke(ctx, call.method, call.message, nil, options...)
+// hiddenDeadline is a context that ends at its deadline without announcing it.
+type hiddenDeadline struct{ context.Context }
+
+func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
+
+func (g *grpcClient) invoke(ctx context.Context, call *grpcCall, receive receiver, options ...grpc.CallOption) error {
+	if !call.Stream {
+		return g.conn.Invoke(ctx, call.Path, call.Body, receive, options...)
 	}
-	stream, err := g.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, call.method, options...)
+	stream, err := g.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, call.Path, options...)
 	if err != nil {
 		return err
 	}
 	// The one message half-closes the stream. If that fails, RecvMsg has the status.
-	_ = stream.SendMsg(call.message)
+	_ = stream.SendMsg(call.Body)
 	for err == nil {
-		err = stream.RecvMsg(nil)
+		err = stream.RecvMsg(receive)
 	}
 	if errors.Is(err, io.EOF) {
 		return nil
@@ -172,7 +203,7 @@ func judgeStatus(err error) verdict {
 }
 
 func judgeCode(s *status.Status, err error) verdict {
-	detail := "grpc_" + min(s.Code(), codes.Unauthenticated+1).String()
+	detail := statusName(int(min(s.Code(), codes.Unauthenticated+1)))
 	switch s.Code() {
 	case codes.DeadlineExceeded, codes.Canceled:
 		return timedOut
@@ -187,13 +218,21 @@ func judgeCode(s *status.Status, err error) verdict {
 
 var encodedCodec = grpc.ForceCodecV2(passthroughCodec{})
 
-// passthroughCodec sends a []byte as it is, and discards what it receives.
+// A receiver is given each message of an answer. A nil one discards them.
+type receiver func(message []byte)
+
+// passthroughCodec sends a []byte as it is, and receives into a receiver.
 type passthroughCodec struct{}
 
 func (passthroughCodec) Marshal(message any) (mem.BufferSlice, error) {
 	return mem.BufferSlice{mem.SliceBuffer(message.([]byte))}, nil
 }
 
-func (passthroughCodec) Unmarshal(mem.BufferSlice, any) error { return nil }
+func (passthroughCodec) Unmarshal(data mem.BufferSlice, into any) error {
+	if receive, _ := into.(receiver); receive != nil {
+		receive(data.Materialize())
+	}
+	return nil
+}
 
 func (passthroughCodec) Name() string { return "proto" }

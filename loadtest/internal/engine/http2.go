@@ -2,28 +2,22 @@ package engine
 
 import (
 	"context"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
-
-	"github.com/headgate-go/headgate/internal/wire"
 )
 
 // http2Client is a pod with an HTTP/2 transport.
 type http2Client struct {
-	requests  []*http.Request
+	plan      *Plan
+	request   func(*call) (*http.Request, error)
 	transport *http.Transport
 	target    *url.URL
 }
 
 func http2Clients(plan *Plan, target *url.URL, d *dialer) (func() (client, error), error) {
-	requests, err := httpRequests(plan, target)
-	if err != nil {
-		return nil, err
-	}
+	requests, err := encodeAll(plan, func(r *Request) (*http.Request, error) { return httpRequest(r, target) })
 	protocols := new(http.Protocols)
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
@@ -34,7 +28,7 @@ func http2Clients(plan *Plan, target *url.URL, d *dialer) (func() (client, error
 		return d.dial(ctx)
 	}
 	return func() (client, error) {
-		return &http2Client{requests: requests, target: target, transport: &http.Transport{
+		return &http2Client{plan: plan, request: requests, target: target, transport: &http.Transport{
 			Protocols:              protocols,
 			DialContext:            dial,
 			TLSClientConfig:        d.tls.Clone(),
@@ -45,7 +39,7 @@ func http2Clients(plan *Plan, target *url.URL, d *dialer) (func() (client, error
 			// first has as many streams as the server allows.
 			MaxConnsPerHost: 1,
 		}}, nil
-	}, nil
+	}, err
 }
 
 // connect only tries the handshake: a transport takes connections into its pool
@@ -62,25 +56,24 @@ func (h *http2Client) connect(ctx context.Context) error {
 func (h *http2Client) send(ctx context.Context, c *call, timeout time.Duration) verdict {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	request := h.requests[c.request].Clone(ctx)
+	request, err := h.request(c)
+	if err != nil {
+		return unencodable(err)
+	}
+	request = request.Clone(ctx)
 	request.Body, _ = request.GetBody() // a reader of bytes, which cannot fail
-	request.Header.Add(wire.Timeout, strconv.FormatInt(max(timeout.Milliseconds(), 1), 10))
-	if c.key != "" {
-		request.Header.Set(wire.IdempotencyKey, c.key)
-	}
-	if n := len(c.attempts); n > 0 {
-		request.Header.Set(wire.Attempt, strconv.Itoa(n+1))
-	}
+	c.addHeaders(timeout, request.Header.Add)
 
 	response, err := h.transport.RoundTrip(request)
 	if err != nil {
 		return judgeError(err)
 	}
 	defer response.Body.Close()
-	if _, err := io.Copy(io.Discard, response.Body); err != nil {
+	v, err := readResponse(response, &h.plan.Requests[c.request])
+	if err != nil {
 		return judgeError(err)
 	}
-	return judgeResponse(response)
+	return v
 }
 
 func (h *http2Client) close() { h.transport.CloseIdleConnections() }

@@ -1,14 +1,18 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"google.golang.org/grpc/codes"
 
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/internal/wire"
@@ -28,6 +32,7 @@ const (
 	OK          Kind = "ok"          // a status below 400, or gRPC's OK; a fallback or a redirect has a detail
 	Refused     Kind = "refused"     // shed: with Headgate's reason, or a bare 429, 503 or RESOURCE_EXHAUSTED
 	Declined    Kind = "declined"    // answered with the caller's own error, such as a 404
+	Unexpected  Kind = "unexpected"  // a success, but without the status or the text that was expected
 	Failed      Kind = "failed"      // the server's error, or a broken connection
 	TimedOut    Kind = "timeout"     // the caller stopped waiting
 	Withheld    Kind = "withheld"    // the pod's outbound policy sent nothing
@@ -51,6 +56,7 @@ func (k Kind) with(detail string) Outcome { return Outcome(string(k) + ":" + det
 
 // The generator's own failures.
 const (
+	unsentEncoding    Outcome = "unsent:encoding"
 	unsentLate        Outcome = "unsent:late"
 	unsentWorkers     Outcome = "unsent:workers"
 	unsentDescriptors Outcome = "unsent:descriptors"
@@ -73,6 +79,29 @@ var (
 	degraded  = verdict{outcome: OK.with("degraded"), mayHaveRun: true}
 	timedOut  = verdict{outcome: Outcome(TimedOut), mayHaveRun: true}
 )
+
+func unencodable(err error) verdict { return verdict{outcome: unsentEncoding, err: err} }
+
+// statusName names an HTTP status or a gRPC code. The codes are all below 100.
+func statusName(status int) string {
+	if status < http.StatusContinue {
+		return "grpc_" + codes.Code(status).String()
+	}
+	return "http_" + strconv.Itoa(status)
+}
+
+// checkAnswer revises the verdict on an answer by what the request expects.
+func (r *Request) checkAnswer(v verdict, status int, body []byte) verdict {
+	if ok := v.outcome.Kind() == OK; r.ExpectStatus != nil && ok != slices.Contains(r.ExpectStatus, status) {
+		if v = (verdict{outcome: OK.with(statusName(status)), mayHaveRun: true}); ok {
+			v.outcome = Unexpected.with(statusName(status))
+		}
+	}
+	if v.outcome.Kind() == OK && !bytes.Contains(body, []byte(r.ExpectText)) {
+		v.outcome = Unexpected.with("text")
+	}
+	return v
+}
 
 var refusals = func() map[string]Outcome {
 	outcomes := make(map[string]Outcome)
@@ -98,7 +127,7 @@ func judgeResponse(response *http.Response) verdict {
 		return degraded
 	case code >= http.StatusMultipleChoices:
 		// A redirect to a login page must not pass unseen among the successes.
-		return verdict{outcome: OK.with("http_" + strconv.Itoa(code)), mayHaveRun: true}
+		return verdict{outcome: OK.with(statusName(code)), mayHaveRun: true}
 	default:
 		return succeeded
 	}
@@ -115,7 +144,7 @@ func judgeResponse(response *http.Response) verdict {
 }
 
 func judgeHTTPStatus(code int) verdict {
-	detail := "http_" + strconv.Itoa(code)
+	detail := statusName(code)
 	switch {
 	case code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable:
 		return verdict{outcome: Refused.with(detail), mayHaveRun: true}

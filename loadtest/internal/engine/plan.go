@@ -1,18 +1,35 @@
+// Package engine generates load on an HTTP/1.1, HTTP/2 or gRPC server and
+// records the outcome of every request.
+//
+// [Run] is normally an open loop: requests leave on a schedule, whatever the
+// server does, and each is timed from when it was due. A slow server therefore
+// cannot lower its own load or hide a pause from the percentiles.
+//
+// The load comes from simulated pods, each with its own connections and, if
+// asked, its own outbound policy. An HTTP/1.1 attempt that times out closes its
+// connection; an HTTP/2 or gRPC attempt resets its stream.
+//
+// A [Result] is a timeline of 100 ms buckets, so its size follows the length of
+// the run and not the number of requests.
 package engine
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
+	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/priority"
 )
 
@@ -34,6 +51,8 @@ const (
 	NoRetry   Callers = "none"      // one attempt
 	Immediate Callers = "immediate" // retry at once whatever is not the caller's own error
 	Outbound  Callers = "outbound"  // one outbound policy for each pod
+
+	untilServed Callers = "until served" // for [Capacity]
 )
 
 // Limits of a plan.
@@ -44,6 +63,7 @@ const (
 )
 
 // Plan describes a run. Target and Requests are required, and Stages for [Run].
+// Package scenario checks the range of each setting that comes from a user.
 type Plan struct {
 	// Target is the server's base URL. A bare host:port means http.
 	Target string
@@ -56,10 +76,18 @@ type Plan struct {
 	Requests []Request
 	// Stages run one after the other.
 	Stages []Stage
+	// Workers, if set, makes the run a closed loop: each worker sends its next
+	// request when the last has ended. The rates of the stages are then ignored.
+	Workers int
+	// Warmup is left out of the figures for each request name.
+	Warmup time.Duration
 	// Even spaces the arrivals evenly. By default they are a Poisson process.
 	Even bool
-	// Seed fixes the arrivals and the draws from the mix, but not the keys.
+	// Seed fixes the arrivals, the draws from the mix and, unless it is zero, the
+	// generated values. It does not fix the idempotency keys.
 	Seed uint64
+	// Sequence numbers the requests. Runs that share it repeat no generated id.
+	Sequence *atomic.Uint64
 
 	// Pods is the number of callers with connections of their own; 16 by default.
 	Pods int
@@ -69,6 +97,8 @@ type Plan struct {
 	Retries int
 	// Timeout bounds each attempt, and is sent to the server; 5 s by default.
 	Timeout time.Duration
+	// HideTimeout keeps the timeout from the server, as most HTTP clients do.
+	HideTimeout bool
 	// MaxWorkers bounds the requests in flight, and so the memory in use; 50,000
 	// by default. A run that needs more is invalid.
 	MaxWorkers int
@@ -86,9 +116,12 @@ type Plan struct {
 	// OnKey is told the fate of each request that has an idempotency key, with
 	// the request's index in Requests. It is called from many goroutines.
 	OnKey func(request int, key string, fate Fate)
+
+	lookup func(ctx context.Context, host string) ([]string, error) // replaced by tests
 }
 
-// Request is one entry of the mix.
+// Request is one entry of the mix. Its path, headers and body may hold the
+// generated values ${uuid()}, ${seq()} and ${int(LOW,HIGH)}.
 type Request struct {
 	// Name labels the request in results; the default is its method and path.
 	// Entries may share a name, to send one kind of request with several bodies.
@@ -105,7 +138,7 @@ type Request struct {
 	// Header holds the headers, or the gRPC metadata.
 	Header http.Header
 	// Body is sent as it is over HTTP. For gRPC it is the request message in
-	// JSON, which is encoded once with the help of the server's reflection.
+	// JSON, which is encoded with the help of the server's reflection.
 	Body []byte
 	// Encoded says that a gRPC Body is in the protobuf wire format already.
 	Encoded bool
@@ -115,12 +148,18 @@ type Request struct {
 	// Keyed sends a fresh Idempotency-Key with each request, the same on each of
 	// its attempts.
 	Keyed bool
+	// ExpectStatus, if set, lists the only HTTP statuses or gRPC codes that are a
+	// success. ExpectText must be in a successful answer; for gRPC, in its JSON.
+	ExpectStatus []int
+	ExpectText   string
+
+	uri string // the HTTP path and query, with the target's
 }
 
-// Stage is a spell of load.
+// Stage is a period of load.
 type Stage struct {
 	Duration time.Duration `json:"duration_ns"`
-	// Rate is in requests a second. Zero is a spell of silence.
+	// Rate is in requests a second. At zero nothing is sent.
 	Rate float64 `json:"rate"`
 	// Ramp makes the rate move evenly from that of the stage before, or from
 	// zero, and reach Rate at the end.
@@ -137,63 +176,57 @@ const (
 	Approved               // the caller saw it succeed
 )
 
-// resolve returns the plan with its defaults filled in, and its parsed target.
+var targetParts = regexp.MustCompile(`^(\w+://)?([^/?#]*)([^?#]*)\??([^#]*)`)
+
+// resolve returns the plan with its defaults filled in, and the scheme and host of its target.
 func (p Plan) resolve() (Plan, *url.URL, error) {
 	p.Protocol = cmp.Or(p.Protocol, HTTP1)
 	p.Callers = cmp.Or(p.Callers, NoRetry)
-	p.Pods = cmp.Or(p.Pods, 16)
+	p.Pods = min(cmp.Or(p.Pods, 16), cmp.Or(p.Workers, MaxPods))
 	p.Retries = cmp.Or(p.Retries, 3)
 	p.Timeout = cmp.Or(p.Timeout, 5*time.Second)
 	p.MaxWorkers = cmp.Or(p.MaxWorkers, 50_000)
-
-	target, err := parseTarget(p.Target)
-	switch {
-	case err != nil:
-	case p.Protocol != HTTP1 && p.Protocol != HTTP2 && p.Protocol != GRPC:
-		err = fmt.Errorf("protocol %q is not %s, %s or %s", p.Protocol, HTTP1, HTTP2, GRPC)
-	case p.Callers != NoRetry && p.Callers != Immediate && p.Callers != Outbound:
-		err = fmt.Errorf("callers %q is not %s, %s or %s", p.Callers, NoRetry, Immediate, Outbound)
-	case p.Pods < 0 || p.Pods > MaxPods:
-		err = fmt.Errorf("pods is %d; it must be from 1 to %d", p.Pods, MaxPods)
-	case p.Retries < 0:
-		err = fmt.Errorf("retries is %d; it cannot be negative", p.Retries)
-	case p.Timeout < time.Millisecond:
-		err = fmt.Errorf("timeout is %v; it must be at least 1ms", p.Timeout)
-	case p.MaxWorkers < 0:
-		err = fmt.Errorf("max workers is %d; it cannot be negative", p.MaxWorkers)
-	case len(p.Requests) == 0:
-		err = errors.New("there is no request to send")
-	}
-	if err != nil {
-		return p, nil, err
+	p.Sequence = cmp.Or(p.Sequence, new(atomic.Uint64))
+	if p.lookup == nil {
+		p.lookup = net.DefaultResolver.LookupHost
 	}
 
-	requests := make([]Request, len(p.Requests))
+	// The path and query stay text: parsing would escape their placeholders.
+	parts := targetParts.FindStringSubmatch(p.Target)
+	target, err := url.Parse(cmp.Or(parts[1], "http://") + parts[2])
+	if err != nil || target.Hostname() == "" {
+		return p, nil, errors.New("the target names no host")
+	}
+	p.Requests = slices.Clone(p.Requests)
 	for i, r := range p.Requests {
-		if requests[i], err = r.resolve(p.Protocol); err != nil {
+		if r, err = r.Resolve(p.Protocol); err != nil {
 			return p, nil, fmt.Errorf("request %d: %w", i+1, err)
 		}
+		path, query, _ := strings.Cut(r.Path, "?")
+		if r.uri = parts[3]; r.Path != "" {
+			r.uri = strings.TrimSuffix(r.uri, "/") + "/" + strings.TrimPrefix(path, "/")
+		}
+		if query = strings.Trim(parts[4]+"&"+query, "&"); query != "" {
+			r.uri += "?" + query
+		}
+		r.Header = r.headerWithDefaults(target.User)
+		p.Requests[i] = r
 	}
-	p.Requests = requests
-	return p, target, nil
+	return p, &url.URL{Scheme: target.Scheme, Host: target.Host}, nil
 }
 
-// parseTarget keeps the text of the target out of its errors: it may hold a secret.
-func parseTarget(text string) (*url.URL, error) {
-	text = strings.TrimSpace(text)
-	if !strings.Contains(text, "://") {
-		text = "http://" + text
+func (r *Request) headerWithDefaults(user *url.Userinfo) http.Header {
+	header := http.Header{"User-Agent": {"headgate-loadtest"}, wire.Priority: {r.Priority.String()}}
+	if password, _ := user.Password(); user != nil {
+		(&http.Request{Header: header}).SetBasicAuth(user.Username(), password)
 	}
-	target, err := url.Parse(text)
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("the target is not a URL: %w", errors.Unwrap(err))
-	case target.Scheme != "http" && target.Scheme != "https":
-		return nil, fmt.Errorf("the target's scheme is %q; it must be http or https", target.Scheme)
-	case target.Hostname() == "":
-		return nil, errors.New("the target names no host")
+	for name, values := range r.Header {
+		header[http.CanonicalHeaderKey(name)] = values
 	}
-	return target, nil
+	if r.Keyed {
+		header.Del(wire.IdempotencyKey)
+	}
+	return header
 }
 
 // HostPort returns the address to dial for an http or https target.
@@ -205,31 +238,20 @@ func HostPort(target *url.URL) string {
 	return net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), port))
 }
 
-// Validate reports a mistake that would keep the request from being sent.
-func (r Request) Validate(protocol Protocol) error {
-	_, err := r.resolve(protocol)
-	return err
+// texts returns the parts of the request that may hold generated values.
+func (r *Request) texts() []string {
+	texts := slices.Concat(slices.Collect(maps.Values(r.Header))...)
+	return append(texts, r.Path, r.uri, string(r.Body))
 }
 
-func (r Request) resolve(protocol Protocol) (Request, error) {
+// Resolve fills in the request's defaults, or reports why it cannot be sent.
+func (r Request) Resolve(protocol Protocol) (Request, error) {
 	r.Weight = cmp.Or(r.Weight, 1)
-	if !(r.Weight > 0 && r.Weight <= 1e12) {
-		return r, fmt.Errorf("weight is %v; it must be above 0 and at most 1e12", r.Weight)
-	}
-	header := make(http.Header, len(r.Header))
-	for name, values := range r.Header {
-		for _, value := range values {
-			if !httpguts.ValidHeaderFieldName(name) {
-				return r, fmt.Errorf("%q is not a valid header name", name)
-			}
-			if !httpguts.ValidHeaderFieldValue(value) {
-				return r, fmt.Errorf("the value of header %s holds a control character", name)
-			}
-			header.Add(name, value)
+	for _, status := range r.ExpectStatus {
+		if (status < http.StatusContinue) != (protocol == GRPC) {
+			return r, fmt.Errorf("the status %s cannot be expected over %s", statusName(status), protocol)
 		}
 	}
-	r.Header = header
-
 	if protocol == GRPC {
 		method := strings.TrimPrefix(r.Path, "/")
 		cut := strings.LastIndexByte(method, '/')
@@ -252,24 +274,4 @@ func (r Request) resolve(protocol Protocol) (Request, error) {
 	r.Name = cmp.Or(r.Name, strings.TrimSpace(r.Method+" "+path))
 	_, err := url.PathUnescape(path)
 	return r, err
-}
-
-// length checks the stages and returns how long they last together.
-func length(stages []Stage) (time.Duration, error) {
-	if len(stages) == 0 {
-		return 0, errors.New("there is no stage to run")
-	}
-	var total time.Duration
-	for i, s := range stages {
-		switch {
-		case s.Duration <= 0:
-			return 0, fmt.Errorf("stage %d: duration is %v; it must be above 0", i+1, s.Duration)
-		case s.Duration > MaxDuration-total:
-			return 0, fmt.Errorf("stage %d: the run would last more than %v", i+1, MaxDuration)
-		case !(s.Rate >= 0 && s.Rate <= MaxRate):
-			return 0, fmt.Errorf("stage %d: rate is %v; it must be from 0 to %.0f a second", i+1, s.Rate, MaxRate)
-		}
-		total += s.Duration
-	}
-	return total, nil
 }

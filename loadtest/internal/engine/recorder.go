@@ -2,7 +2,6 @@ package engine
 
 import (
 	"fmt"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -23,9 +22,8 @@ const (
 // recorder builds a Result. A bucket keeps its full histograms only while it is
 // open: until its span is over and its last request has ended.
 type recorder struct {
-	plan    *Plan
-	start   time.Time
-	secrets *strings.Replacer
+	plan  *Plan
+	start time.Time
 
 	mu       sync.Mutex
 	timeline []Bucket      // the sealed buckets
@@ -36,6 +34,7 @@ type recorder struct {
 	late     int64
 	unsent   Tally
 	byName   map[string]Tally
+	latency  map[string]*sampler
 	errors   map[string]int64
 }
 
@@ -45,41 +44,13 @@ type openBucket struct {
 	successes, refusals, failures sampler
 }
 
-func newRecorder(plan *Plan, target *url.URL) *recorder {
-	r := &recorder{
-		plan:    plan,
-		secrets: newBlanker(plan, target),
-		unsent:  make(Tally),
-		byName:  make(map[string]Tally),
-		errors:  make(map[string]int64),
-	}
+func newRecorder(plan *Plan) *recorder {
+	r := &recorder{plan: plan, unsent: make(Tally), byName: make(map[string]Tally), latency: make(map[string]*sampler), errors: make(map[string]int64)}
 	for _, request := range plan.Requests {
-		r.byName[request.Name] = make(Tally)
+		r.byName[request.Name], r.latency[request.Name] = make(Tally), new(sampler)
 	}
 	r.start = time.Now()
 	return r
-}
-
-// newBlanker hides the words of headers and queries that are long enough to be
-// tokens, in case an error repeats them.
-func newBlanker(plan *Plan, target *url.URL) *strings.Replacer {
-	var pairs []string
-	hide := func(text string) {
-		for _, word := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" =&;,", r) }) {
-			if len(word) >= 8 {
-				pairs = append(pairs, word, "[hidden]")
-			}
-		}
-	}
-	hide(target.RawQuery)
-	for _, request := range plan.Requests {
-		_, query, _ := strings.Cut(request.Path, "?")
-		hide(query)
-		for _, values := range request.Header {
-			hide(strings.Join(values, " "))
-		}
-	}
-	return strings.NewReplacer(pairs...)
 }
 
 func (r *recorder) bucketLocked(at time.Duration) *openBucket {
@@ -124,7 +95,11 @@ func (r *recorder) end(c *call, outcome Outcome) {
 	b := r.bucketLocked(c.due)
 	b.pending--
 	b.Requests.add(level, outcome, 1)
-	r.byName[request.Name][outcome]++
+	if c.due >= r.plan.Warmup {
+		if r.byName[request.Name][outcome]++; outcome.Kind() == OK {
+			r.latency[request.Name].add(now - c.due)
+		}
+	}
 	r.begun++
 	r.lag.add(c.lag)
 	if c.lag > lateAfter {
@@ -147,7 +122,7 @@ func (r *recorder) end(c *call, outcome Outcome) {
 		}
 	case Refused:
 		b.refusals.add(now - c.due)
-	case Declined, Failed, TimedOut:
+	case Declined, Unexpected, Failed, TimedOut:
 		b.failures.add(now - c.due)
 	case Unsent:
 		r.unsent[outcome]++
@@ -155,7 +130,7 @@ func (r *recorder) end(c *call, outcome Outcome) {
 }
 
 func (r *recorder) countErrorLocked(err error) {
-	text := r.secrets.Replace(err.Error())
+	text := err.Error()
 	text = strings.ToValidUTF8(text[:min(len(text), maxErrorLength)], "")
 	if _, seen := r.errors[text]; !seen && len(r.errors) >= maxErrors {
 		text = "other errors"
@@ -186,17 +161,22 @@ func (r *recorder) seal(limit int, final bool) {
 }
 
 // result is called when every request has ended.
-func (r *recorder) result(duration time.Duration, short *shortages) *Result {
+func (r *recorder) result(duration time.Duration, d *dialer) *Result {
 	r.seal(bucketsIn(duration), true)
 	result := &Result{
-		Start:    r.start,
-		Duration: duration,
-		Lag:      r.lag.histogram(),
-		ByName:   r.byName,
-		Timeline: r.timeline[:bucketsIn(duration)],
+		Start:         r.start,
+		Duration:      duration,
+		Workers:       r.plan.Workers,
+		Addresses:     d.addresses,
+		Unanswered:    d.unanswered,
+		Lag:           r.lag.histogram(),
+		ByName:        r.byName,
+		LatencyByName: make(map[string]Histogram),
+		Errors:        r.errors,
+		Timeline:      r.timeline[:bucketsIn(duration)],
 	}
-	if len(r.errors) > 0 {
-		result.Errors = r.errors
+	for name, s := range r.latency {
+		result.LatencyByName[name] = s.histogram()
 	}
 	problem := func(remedy, cause string) { result.Invalid = append(result.Invalid, Problem{cause, remedy}) }
 	if ratio(r.late, r.begun) > lateShare || r.unsent[unsentLate] > 0 {
@@ -208,11 +188,14 @@ func (r *recorder) result(duration time.Duration, short *shortages) *Result {
 		problem("raise the maximum of workers, or lower the rate or the timeout",
 			fmt.Sprintf("the generator did not send %d requests, because all %d workers were busy", n, r.plan.MaxWorkers))
 	}
-	if n := short.descriptors.Load(); n > 0 {
+	if n := r.unsent[unsentEncoding]; n > 0 {
+		problem("see the errors, and correct the generated values", fmt.Sprintf("%d requests could not be encoded", n))
+	}
+	if n := d.short.descriptors.Load(); n > 0 {
 		problem("raise the limit on open files (ulimit -n), or lower the rate, the timeout or the number of pods",
 			fmt.Sprintf("the generator ran out of file descriptors %d times", n))
 	}
-	if n := short.ports.Load(); n > 0 {
+	if n := d.short.ports.Load(); n > 0 {
 		problem("widen the range of local ports (net.ipv4.ip_local_port_range; on macOS net.inet.ip.portrange.first), use HTTP/2 or gRPC, or lower the rate or the timeout",
 			fmt.Sprintf("the generator ran out of local ports %d times", n))
 	}

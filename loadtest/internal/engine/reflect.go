@@ -2,14 +2,12 @@ package engine
 
 import (
 	"bytes"
-	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 
 	"github.com/jhump/protoreflect/v2/grpcreflect"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -17,40 +15,31 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
-// encodeByReflection turns the JSON bodies of requests into the messages of
-// calls. The reflection calls carry the metadata of the first such request,
-// since a server may want a token for them too.
-func encodeByReflection(ctx context.Context, conn *grpc.ClientConn, requests []Request, calls []grpcCall) error {
-	var server *grpcreflect.Client
-	for i, r := range requests {
-		if r.Encoded {
-			continue
-		}
-		if server == nil {
-			server = grpcreflect.NewClientAuto(metadata.NewOutgoingContext(ctx, calls[i].metadata), conn)
-			defer server.Reset()
-		}
-		if err := encode(server, &calls[i]); err != nil {
-			return fmt.Errorf("request %q: %w", r.Name, err)
-		}
-	}
-	return nil
-}
-
-func encode(server *grpcreflect.Client, call *grpcCall) error {
-	method, err := findMethod(server, call.method)
+// encode turns the call's JSON body into its message.
+func (call *grpcCall) encode(server *grpcreflect.Client) error {
+	method, err := findMethod(server, call.Path)
 	if err != nil {
 		return err
 	}
-	call.stream = method.IsStreamingServer()
-	message := dynamicpb.NewMessage(method.Input())
-	if body := bytes.TrimSpace(bytes.TrimPrefix(call.message, []byte("\ufeff"))); len(body) > 0 {
-		options := protojson.UnmarshalOptions{Resolver: server.AsResolver().AsTypeResolver()}
-		if err := options.Unmarshal(body, message); err != nil {
+	types, message := server.AsResolver().AsTypeResolver(), dynamicpb.NewMessage(method.Input())
+	if body := bytes.TrimSpace(bytes.TrimPrefix(call.Body, []byte("\ufeff"))); len(body) > 0 {
+		if err := (protojson.UnmarshalOptions{Resolver: types}).Unmarshal(body, message); err != nil {
 			return fmt.Errorf("the body is not a %s in JSON: %w", method.Input().FullName(), err)
 		}
 	}
-	call.message, err = proto.Marshal(message)
+	if call.ExpectText != "" {
+		call.toJSON = func(data []byte) []byte {
+			// An answer that cannot be decoded has no text, and is counted as unexpected.
+			answer, compact := dynamicpb.NewMessage(method.Output()), new(bytes.Buffer)
+			if proto.Unmarshal(data, answer) == nil {
+				text, _ := protojson.MarshalOptions{Resolver: types}.Marshal(answer)
+				_ = json.Compact(compact, text) // protojson varies its spaces on purpose
+			}
+			return compact.Bytes()
+		}
+	}
+	call.Stream = method.IsStreamingServer()
+	call.Body, err = proto.Marshal(message)
 	return err
 }
 

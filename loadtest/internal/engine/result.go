@@ -14,6 +14,11 @@ type Result struct {
 	Start time.Time `json:"start"`
 	// Duration is for how long requests were offered.
 	Duration time.Duration `json:"duration_ns"`
+	// Workers is the size of a closed loop, and 0 for an open one.
+	Workers int `json:"workers,omitempty"`
+	// Addresses shared the load. Unanswered are the target's other addresses.
+	Addresses  []string `json:"-"`
+	Unanswered []string `json:"-"`
 	// Interrupted is set if the run was canceled before its end.
 	Interrupted bool `json:"interrupted,omitempty"`
 	// Invalid lists the generator's own failures. If there are any, the figures
@@ -21,10 +26,12 @@ type Result struct {
 	Invalid []Problem `json:"invalid,omitempty"`
 	// Lag is how long after they were due the requests started.
 	Lag Histogram `json:"lag_us,omitempty"`
-	// ByName counts the requests of the whole run by [Request.Name].
-	ByName map[string]Tally `json:"by_name"`
-	// Errors counts the first few distinct texts of the attempts' errors, with
-	// the plan's header values blanked. A server may have written them.
+	// ByName counts the requests after [Plan.Warmup] by [Request.Name], and
+	// LatencyByName times their successes. Older results files lack the latter.
+	ByName        map[string]Tally     `json:"by_name"`
+	LatencyByName map[string]Histogram `json:"success_us_by_name,omitempty"`
+	// Errors counts the first few distinct texts of the attempts' errors. A server
+	// may have written them, and they may repeat a secret that it was sent.
 	Errors map[string]int64 `json:"errors,omitempty"`
 	// Timeline has one bucket for each BucketWidth of Duration.
 	Timeline []Bucket `json:"timeline"`
@@ -127,7 +134,7 @@ const RecoveryHold = 2 * time.Second
 
 // Recovery returns how long after the end of a fault the server recovered: the
 // start of the first [RecoveryHold] in which every bucket was healthy, and not
-// all were empty. It returns false if the run holds no such spell.
+// all were empty. It returns false if the run holds no such period.
 func (r *Result) Recovery(faultEnd time.Duration) (time.Duration, bool) {
 	first := int(max(faultEnd, 0) / BucketWidth)
 	var served int64

@@ -3,12 +3,12 @@ package engine
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -35,19 +35,17 @@ func (m modelClient) send(ctx context.Context, c *call, _ time.Duration) verdict
 }
 
 // simulate must be called inside a synctest bubble.
-func simulate(ctx context.Context, t *testing.T, plan Plan, send loop, serve model) *Result {
+func simulate(ctx context.Context, t *testing.T, plan Plan, serve model) *Result {
 	plan.Target, plan.Pods = "model", 1
 	if plan.Requests == nil {
 		plan.Requests = []Request{{Path: "/", Keyed: true}}
 	}
-	plan, target, err := plan.resolve()
+	plan, _, err := plan.resolve()
 	require.NoError(t, err)
-	duration, err := length(plan.Stages)
+	p := &pods{plan: &plan, dialer: new(dialer), clients: []client{modelClient{serve, time.Now()}}}
+	p.policies, err = newPolicies(&plan)
 	require.NoError(t, err)
-	f := &fleet{plan: &plan, dialer: new(dialer), pods: []client{modelClient{serve, time.Now()}}}
-	f.policies, err = newPolicies(&plan)
-	require.NoError(t, err)
-	return record(ctx, f, newRecorder(&plan, target), duration, send)
+	return record(ctx, p)
 }
 
 func steady(rate float64, d time.Duration) []Stage { return []Stage{{Duration: d, Rate: rate}} }
@@ -63,7 +61,7 @@ func freezing(_ context.Context, now time.Duration, _ *call) verdict {
 func TestFreezeShowsInThePercentiles(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		plan := Plan{Stages: steady(100, 10*time.Second), Even: true}
-		result := simulate(t.Context(), t, plan, openLoop, freezing)
+		result := simulate(t.Context(), t, plan, freezing)
 		total := result.Total()
 		assert.Equal(t, Tally{"ok": 1000}, total.Requests.Sum())
 		assert.InDelta(t, 1.9, total.SuccessLatency.Percentile(99).Seconds(), 0.03)
@@ -75,7 +73,8 @@ func TestFreezeShowsInThePercentiles(t *testing.T) {
 		assert.Zero(t, frozen.Throughput())
 
 		// The control: a closed loop stops sending, and hides the freeze.
-		closed := simulate(t.Context(), t, plan, closedLoop(1), freezing).Total()
+		plan.Workers = 1
+		closed := simulate(t.Context(), t, plan, freezing).Total()
 		assert.Less(t, closed.SuccessLatency.Percentile(99), 2*time.Millisecond)
 	})
 }
@@ -83,7 +82,7 @@ func TestFreezeShowsInThePercentiles(t *testing.T) {
 func TestFallingBehindIsInvalid(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		plan := Plan{Stages: steady(100, 5*time.Second), Even: true, OnStart: func(time.Time) { time.Sleep(1495 * time.Millisecond) }}
-		result := simulate(t.Context(), t, plan, openLoop, func(context.Context, time.Duration, *call) verdict { return succeeded })
+		result := simulate(t.Context(), t, plan, func(context.Context, time.Duration, *call) verdict { return succeeded })
 		require.Len(t, result.Invalid, 1)
 		assert.Contains(t, result.Invalid[0].Cause, "fell behind")
 		assert.Contains(t, result.Invalid[0].Remedy, "lower the rate")
@@ -94,7 +93,7 @@ func TestFallingBehindIsInvalid(t *testing.T) {
 func TestRunningOutOfWorkersIsInvalid(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		plan := Plan{Stages: steady(100, time.Second), Even: true, MaxWorkers: 10}
-		result := simulate(t.Context(), t, plan, openLoop, func(context.Context, time.Duration, *call) verdict {
+		result := simulate(t.Context(), t, plan, func(context.Context, time.Duration, *call) verdict {
 			time.Sleep(time.Minute)
 			return succeeded
 		})
@@ -110,7 +109,7 @@ func TestCancelKeepsWhatWasMeasured(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 1995*time.Millisecond)
 		defer cancel()
 		plan := Plan{Stages: steady(100, time.Hour), Even: true, Callers: Immediate}
-		result := simulate(ctx, t, plan, openLoop, func(ctx context.Context, now time.Duration, _ *call) verdict {
+		result := simulate(ctx, t, plan, func(ctx context.Context, now time.Duration, _ *call) verdict {
 			if now < time.Second {
 				return succeeded
 			}
@@ -130,7 +129,7 @@ func TestStopLetsRequestsFinish(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		stop := make(chan struct{})
 		time.AfterFunc(4995*time.Millisecond, func() { close(stop) })
-		result := simulate(t.Context(), t, Plan{Stages: steady(100, time.Hour), Even: true, Stop: stop}, openLoop, freezing)
+		result := simulate(t.Context(), t, Plan{Stages: steady(100, time.Hour), Even: true, Stop: stop}, freezing)
 		assert.False(t, result.Interrupted)
 		assert.Len(t, result.Timeline, 50)
 		assert.Equal(t, Tally{"ok": 500}, result.Total().Requests.Sum())
@@ -141,10 +140,10 @@ func TestOutboundCallersDoNotAmplify(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		down := func(context.Context, time.Duration, *call) verdict { return judgeHTTPStatus(http.StatusBadGateway) }
 		plan := Plan{Stages: steady(100, 3*time.Second), Even: true, Callers: Immediate}
-		assert.InDelta(t, 4, simulate(t.Context(), t, plan, openLoop, down).Total().AttemptsPerRequest(), 0)
+		assert.InDelta(t, 4, simulate(t.Context(), t, plan, down).Total().AttemptsPerRequest(), 0)
 
 		plan.Callers = Outbound
-		total := simulate(t.Context(), t, plan, openLoop, down).Total()
+		total := simulate(t.Context(), t, plan, down).Total()
 		assert.EqualValues(t, 300, total.Requests.Sum().Total())
 		assert.LessOrEqual(t, total.Retries, int64(3))
 		assert.Greater(t, total.Requests.Sum().Count(Withheld), int64(250), "the breaker is open")
@@ -154,7 +153,7 @@ func TestOutboundCallersDoNotAmplify(t *testing.T) {
 func TestOutboundCallersHonourTheHint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		plan := Plan{Stages: steady(1, time.Second), Even: true, Callers: Outbound, Requests: []Request{{Method: "POST"}}}
-		total := simulate(t.Context(), t, plan, openLoop, func(_ context.Context, _ time.Duration, c *call) verdict {
+		total := simulate(t.Context(), t, plan, func(_ context.Context, _ time.Duration, c *call) verdict {
 			if len(c.attempts) > 0 {
 				return judgeResponse(&http.Response{StatusCode: http.StatusOK, Header: http.Header{wire.Degraded: {"stale"}}})
 			}
@@ -182,7 +181,7 @@ func TestRetriesAndFates(t *testing.T) {
 			var fates []Fate
 			plan := Plan{Stages: steady(1, time.Second), Even: true, Callers: Immediate,
 				OnKey: func(_ int, _ string, fate Fate) { fates = append(fates, fate) }}
-			total := simulate(t.Context(), t, plan, openLoop, func(_ context.Context, _ time.Duration, c *call) verdict {
+			total := simulate(t.Context(), t, plan, func(_ context.Context, _ time.Duration, c *call) verdict {
 				return tc.attempts[len(c.attempts)]
 			}).Total()
 			n := len(tc.attempts)
@@ -197,7 +196,7 @@ func TestRetriesAndFates(t *testing.T) {
 func TestRecoveryNeedsTwoHealthySeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		plan := Plan{Stages: steady(1000, 6*time.Second), Even: true, Callers: Immediate}
-		result := simulate(t.Context(), t, plan, openLoop, func(_ context.Context, now time.Duration, c *call) verdict {
+		result := simulate(t.Context(), t, plan, func(_ context.Context, now time.Duration, c *call) verdict {
 			// A relapse at 3 s, which the retries hide from the callers.
 			if len(c.attempts) == 0 && (now < 1500*time.Millisecond || now/BucketWidth == 30 && c.sequence%50 == 0) {
 				return timedOut
@@ -220,16 +219,16 @@ func TestEveryRequestIsAccountedForAndSurvivesJSON(t *testing.T) {
 			Stages: []Stage{{Duration: 1050 * time.Millisecond, Rate: 2000}, {Duration: time.Second}, {Duration: time.Second, Rate: 2000, Ramp: true}},
 			Seed:   7,
 			Requests: []Request{
-				{Name: "pay", Priority: priority.Critical, Keyed: true, Header: http.Header{"Authorization": {"Bearer very-secret"}}},
+				{Name: "pay", Priority: priority.Critical, Keyed: true},
 				{Name: "read", Weight: 6}, {Name: "report", Weight: 3, Priority: priority.Low},
 			},
 			OnBucket: func(i int, b Bucket) { assert.Len(t, live, i); live = append(live, b) },
 			OnKey:    func(_ int, key string, _ Fate) { _, seen := keys.LoadOrStore(key, true); assert.False(t, seen) },
 		}
-		result := simulate(t.Context(), t, plan, openLoop, func(_ context.Context, _ time.Duration, c *call) verdict {
+		result := simulate(t.Context(), t, plan, func(_ context.Context, _ time.Duration, c *call) verdict {
 			switch c.request {
 			case 1:
-				return judgeError(fmt.Errorf("bad token very-secret %d", c.sequence))
+				return judgeError(fmt.Errorf("bad request %d", c.sequence))
 			case 2:
 				return provenRefusal("cpu")
 			}
@@ -251,7 +250,6 @@ func TestEveryRequestIsAccountedForAndSurvivesJSON(t *testing.T) {
 
 		text, err := json.Marshal(result)
 		require.NoError(t, err)
-		assert.NotContains(t, string(text), "very-secret")
 		var read Result
 		require.NoError(t, json.Unmarshal(text, &read))
 		assert.Equal(t, total, read.Total())
@@ -261,7 +259,7 @@ func TestEveryRequestIsAccountedForAndSurvivesJSON(t *testing.T) {
 func TestResultDoesNotGrowWithTheNumberOfRequests(t *testing.T) {
 	size := func(rate float64) (n int) {
 		synctest.Test(t, func(t *testing.T) {
-			result := simulate(t.Context(), t, Plan{Stages: steady(rate, BucketWidth)}, openLoop, func(_ context.Context, _ time.Duration, c *call) verdict {
+			result := simulate(t.Context(), t, Plan{Stages: steady(rate, BucketWidth)}, func(_ context.Context, _ time.Duration, c *call) verdict {
 				time.Sleep(time.Millisecond + time.Duration(c.sequence%200)*time.Microsecond)
 				return succeeded
 			})
@@ -295,26 +293,55 @@ func TestArrivalsArePoisson(t *testing.T) {
 	assert.InEpsilon(t, 20, variance, 0.15, "the variance of a Poisson count is its mean")
 }
 
-func TestBadPlansNameTheirCause(t *testing.T) {
-	for want, spoil := range map[string]func(*Plan){
-		"no host":                func(p *Plan) { p.Target = "" },
-		`scheme is "ftp"`:        func(p *Plan) { p.Target = "ftp://127.0.0.1" },
-		`protocol "h3"`:          func(p *Plan) { p.Protocol = "h3" },
-		`callers "eager"`:        func(p *Plan) { p.Callers = "eager" },
-		"pods is -1":             func(p *Plan) { p.Pods = -1 },
-		"timeout is -1s":         func(p *Plan) { p.Timeout = -time.Second },
-		"no request":             func(p *Plan) { p.Requests = nil },
-		"weight is -2":           func(p *Plan) { p.Requests[0].Weight = -2 },
-		"control character":      func(p *Plan) { p.Requests[0].Header = http.Header{"A": {"b\r\nC: d"}} },
-		"package.Service/Method": func(p *Plan) { p.Protocol = GRPC },
-		"no stage":               func(p *Plan) { p.Stages = nil },
-		"rate is -5":             func(p *Plan) { p.Stages[0].Rate = -5 },
-		"more than 24h":          func(p *Plan) { p.Stages[0].Duration = 25 * time.Hour },
-	} {
-		plan := Plan{Target: "127.0.0.1", Requests: []Request{{}}, Stages: steady(1, time.Second)}
-		spoil(&plan)
-		_, _, planErr := plan.resolve()
-		_, stageErr := length(plan.Stages)
-		assert.ErrorContains(t, errors.Join(planErr, stageErr), want)
+func TestARunThatWouldSendNothingIsAnError(t *testing.T) {
+	for _, even := range []bool{true, false} {
+		_, err := Run(t.Context(), Plan{Target: "127.0.0.1:0", Requests: []Request{{}}, Stages: steady(1e-9, 10*time.Second), Even: even})
+		assert.ErrorIs(t, err, ErrNoArrival)
 	}
+}
+
+// The model has one CPU, takes 0.2 ms for a cheap request and 30 ms for an
+// expensive one, and refuses an expensive one that would have to wait.
+func TestCapacityIsThatOfTheWholeMix(t *testing.T) {
+	const capacity = 1000 / (0.9*0.2 + 0.1*30)
+	measure := func(callers Callers) (rate float64) {
+		synctest.Test(t, func(t *testing.T) {
+			cpu := make(chan struct{}, 1)
+			var expensive atomic.Bool
+			plan := Plan{Stages: steady(0, 4*time.Second), Workers: 64, Callers: callers, Requests: []Request{{Name: "cheap", Weight: 9}, {Name: "expensive"}}}
+			rate = simulate(t.Context(), t, plan, func(_ context.Context, _ time.Duration, c *call) verdict {
+				work := 200 * time.Microsecond
+				if c.request == 1 {
+					if !expensive.CompareAndSwap(false, true) {
+						return provenRefusal("cpu")
+					}
+					defer expensive.Store(false)
+					work = 30 * time.Millisecond
+				}
+				cpu <- struct{}{}
+				time.Sleep(work)
+				<-cpu
+				return succeeded
+			}).Window(time.Second, 4*time.Second).Throughput()
+		})
+		return rate
+	}
+	assert.InEpsilon(t, capacity, measure(untilServed), 0.1)
+	assert.Greater(t, measure(NoRetry), 3*capacity, "the control: refusals leave only the cheap requests")
+}
+
+func TestEachNameHasItsOwnLatencyAfterTheWarmup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		plan := Plan{Stages: steady(100, 2*time.Second), Even: true, Warmup: time.Second, Requests: []Request{{Name: "quick"}, {Name: "slow"}}}
+		result := simulate(t.Context(), t, plan, func(_ context.Context, now time.Duration, c *call) verdict {
+			if now < time.Second {
+				return timedOut
+			}
+			time.Sleep(time.Duration(1+99*c.request) * time.Millisecond)
+			return succeeded
+		})
+		assert.EqualValues(t, 100, result.ByName["quick"]["ok"]+result.ByName["slow"].Total())
+		assert.InEpsilon(t, 0.001, result.LatencyByName["quick"].Percentile(100).Seconds(), 0.01)
+		assert.InEpsilon(t, 0.1, result.LatencyByName["slow"].Percentile(0).Seconds(), 0.01)
+	})
 }

@@ -57,7 +57,5 @@ func newMix(requests []Request) mix {
 	return m
 }
 
-// draw returns the index of a request.
-func (m mix) draw(random *rand.Rand) int {
-	return sort.SearchFloat64s(m, random.Float64()*m[len(m)-1])
-}
+// at returns the index of the request at a fraction of the total weight.
+func (m mix) at(fraction float64) int { return sort.SearchFloat64s(m, fraction*m[len(m)-1]) }

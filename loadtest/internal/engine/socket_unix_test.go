@@ -5,7 +5,6 @@ package engine
 import (
 	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"syscall"
 	"testing"
@@ -20,7 +19,7 @@ func TestIdleConnectionClosedByTheServerCostsNoRequest(t *testing.T) {
 	f := connected(t, Plan{Target: server.URL, Requests: []Request{{}}})
 	require.Equal(t, Outcome("ok"), performOne(t, f, 0))
 	server.CloseClientConnections()
-	conn := f.pods[0].(*leanClient).idle[0]
+	conn := f.clients[0].(*http1Client).idle[0]
 	require.Eventually(t, func() bool {
 		closed, _ := peek(conn.tcp)
 		return closed && time.Since(conn.lastUsed) > trustIdleFor
@@ -54,9 +53,9 @@ func TestRunningOutOfPortsIsNotBlamedOnTheServer(t *testing.T) {
 	err := &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", syscall.EADDRNOTAVAIL)}
 	assert.Equal(t, verdict{outcome: unsentPorts}, judgeError(err))
 
-	var short shortages
-	short.ports.Add(1)
-	result := newRecorder(new(Plan), new(url.URL)).result(0, &short)
+	var d dialer
+	d.short.ports.Add(1)
+	result := newRecorder(new(Plan)).result(0, &d)
 	require.Len(t, result.Invalid, 1)
 	assert.Contains(t, result.Invalid[0].Remedy, "ip_local_port_range")
 }

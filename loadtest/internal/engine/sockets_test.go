@@ -29,9 +29,9 @@ import (
 	"github.com/headgate-go/headgate/priority"
 )
 
-// connected returns a fleet with no schedule, so that a starved machine cannot
+// connected returns pods with no schedule, so that a starved machine cannot
 // change what is sent.
-func connected(t *testing.T, plan Plan) *fleet {
+func connected(t *testing.T, plan Plan) *pods {
 	t.Helper()
 	f, err := tryConnect(t, plan)
 	require.NoError(t, err)
@@ -39,17 +39,17 @@ func connected(t *testing.T, plan Plan) *fleet {
 	return f
 }
 
-func tryConnect(t *testing.T, plan Plan) (*fleet, error) {
-	plan.Pods = 1
+func tryConnect(t *testing.T, plan Plan) (*pods, error) {
+	plan.Pods = max(plan.Pods, 1)
 	if plan.Timeout == 0 {
 		plan.Timeout = time.Minute
 	}
 	plan, target, err := plan.resolve()
 	require.NoError(t, err)
-	return newFleet(t.Context(), &plan, target)
+	return connect(t.Context(), &plan, target)
 }
 
-func performOne(t *testing.T, f *fleet, request int) Outcome {
+func performOne(t *testing.T, f *pods, request int) Outcome {
 	return f.perform(t.Context(), &call{job: job{request: request}})
 }
 
@@ -209,7 +209,7 @@ func (h healthServer) Check(ctx context.Context, r *grpc_health_v1.HealthCheckRe
 	case "café":
 		md, _ := metadata.FromIncomingContext(ctx)
 		h.seen <- md
-		return new(grpc_health_v1.HealthCheckResponse), nil
+		return &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_SERVING}, nil
 	case "shed":
 		s, _ := status.New(codes.Unavailable, "shed").WithDetails(&errdetails.ErrorInfo{Domain: wire.RefusedDomain, Reason: "cpu"})
 		return nil, s.Err()
@@ -274,4 +274,144 @@ func TestGRPCMistakesAreErrorsBeforeTheRun(t *testing.T) {
 		_, err := tryConnect(t, plan)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestAnUploadThatIsRefusedUnreadIsARefusal(t *testing.T) {
+	for _, secure := range []bool{false, true} {
+		release := make(chan struct{})
+		server, config := serveHTTP(t, secure, func(w http.ResponseWriter, _ *http.Request) {
+			// The server answers, and then neither reads nor hangs up.
+			conn, _, err := http.NewResponseController(w).Hijack()
+			if assert.NoError(t, err) {
+				_, _ = io.WriteString(conn, "HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n"+wire.Refused+": cpu\r\n\r\n")
+				<-release
+				conn.Close()
+			}
+		})
+		p := connected(t, Plan{Target: server.URL, TLS: config, Requests: []Request{{Body: make([]byte, 16<<20)}}})
+		for range 2 { // the second needs a new connection
+			assert.Equal(t, Outcome("refused:cpu"), performOne(t, p, 0))
+		}
+		close(release)
+	}
+}
+
+func TestLoadIsSpreadOverTheAddressesOfAName(t *testing.T) {
+	var served sync.Map
+	server := &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		served.Store(r.Context().Value(http.LocalAddrContextKey).(net.Addr).String(), r.Host)
+	})}
+	defer server.Close()
+	port := "0"
+	for _, ip := range []string{"127.0.0.1", "127.0.0.2"} {
+		listener, err := net.Listen("tcp", ip+":"+port)
+		if err != nil {
+			t.Skipf("no second loopback address: %v", err)
+		}
+		_, port, _ = net.SplitHostPort(listener.Addr().String())
+		go func() { _ = server.Serve(listener) }()
+	}
+	p := connected(t, Plan{Target: "shop.test:" + port, Pods: 2, Requests: []Request{{}}, lookup: func(context.Context, string) ([]string, error) {
+		return []string{"127.0.0.3", "127.0.0.1", "127.0.0.2"}, nil
+	}})
+	for pod := range 2 {
+		require.Equal(t, Outcome("ok"), p.perform(t.Context(), &call{job: job{pod: pod}}))
+	}
+	for _, ip := range []string{"127.0.0.1", "127.0.0.2"} {
+		host, _ := served.Load(ip + ":" + port)
+		assert.Equal(t, "shop.test:"+port, host, ip)
+	}
+	assert.Equal(t, []string{"127.0.0.3:" + port}, p.dialer.unanswered)
+}
+
+func TestTheHostHeaderNamesTheServer(t *testing.T) {
+	seen := make(chan string, 1)
+	server, config := serveHTTP(t, true, func(_ http.ResponseWriter, r *http.Request) { seen <- r.TLS.ServerName + " " + r.Host })
+	for _, protocol := range []Protocol{HTTP1, HTTP2, GRPC} {
+		request := Request{Path: checkMethod, Encoded: true, Header: http.Header{"Host": {"example.com:8443"}}}
+		performOne(t, connected(t, Plan{Target: server.URL, TLS: config, Protocol: protocol, Requests: []Request{request}}), 0)
+		assert.Equal(t, "example.com example.com:8443", <-seen, protocol)
+	}
+}
+
+func TestGRPCMetadata(t *testing.T) {
+	address, seen := serveGRPC(t, true)
+	header := http.Header{"Host": {"shop.test"}, "Trace-Bin": {"AAH/"}, "User-Agent": {"mine"}, "X-Id": {"id-${seq()}"}}
+	p := connected(t, Plan{Target: "ann:pw@" + address, Protocol: GRPC, Requests: []Request{{Path: checkMethod, Body: []byte(`{"service":"café"}`), Header: header}}})
+	require.Equal(t, Outcome("ok"), p.perform(t.Context(), &call{job: job{sequence: 7}}))
+	md := <-seen
+	for key, want := range map[string]string{":authority": "shop.test", "trace-bin": "\x00\x01\xff", "x-id": "id-7", "authorization": "Basic YW5uOnB3"} {
+		assert.Equal(t, []string{want}, md[key])
+	}
+	assert.Contains(t, md["user-agent"][0], "mine")
+}
+
+func TestAHiddenTimeoutIsNotSent(t *testing.T) {
+	seen := make(chan string, 1)
+	server, config := serveHTTP(t, true, func(_ http.ResponseWriter, r *http.Request) {
+		seen <- r.Header.Get(wire.Timeout) + r.Header.Get("Grpc-Timeout")
+	})
+	for _, protocol := range []Protocol{HTTP1, HTTP2, GRPC} {
+		for _, hide := range []bool{false, true} {
+			performOne(t, connected(t, Plan{Target: server.URL, TLS: config, Protocol: protocol, HideTimeout: hide, Requests: []Request{{Path: checkMethod, Encoded: true}}}), 0)
+			assert.Equal(t, hide, <-seen == "", protocol)
+		}
+	}
+}
+
+func TestExpectedAnswers(t *testing.T) {
+	check := func(plan Plan, cases map[Outcome]Request) {
+		for want, request := range cases {
+			plan.Requests, plan.Callers = []Request{request}, Immediate
+			c := new(call)
+			assert.Equal(t, want, connected(t, plan).perform(t.Context(), c), plan.Protocol)
+			assert.Len(t, c.attempts, 1)
+		}
+	}
+	server, _ := serveHTTP(t, false, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/missing" {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		fmt.Fprint(w, "a café")
+	})
+	for _, protocol := range []Protocol{HTTP1, HTTP2} {
+		check(Plan{Target: server.URL, Protocol: protocol}, map[Outcome]Request{
+			"ok":                  {ExpectStatus: []int{201, 200}, ExpectText: "café"},
+			"ok:http_404":         {Path: "missing", ExpectStatus: []int{404}},
+			"declined:http_404":   {Path: "missing", ExpectStatus: []int{200}, ExpectText: "tea"},
+			"unexpected:http_200": {ExpectStatus: []int{201}},
+			"unexpected:text":     {ExpectText: "tea"},
+		})
+	}
+	address, _ := serveGRPC(t, true)
+	body := []byte(`{"service":"café"}`)
+	check(Plan{Target: address, Protocol: GRPC}, map[Outcome]Request{
+		"ok":                 {Path: checkMethod, Body: body, ExpectText: `"status":"SERVING"`},
+		"ok:grpc_NotFound":   {Path: checkMethod, ExpectStatus: []int{int(codes.NotFound)}, ExpectText: "no such service"},
+		"unexpected:grpc_OK": {Path: checkMethod, Body: body, ExpectStatus: []int{int(codes.NotFound)}},
+		"unexpected:text":    {Path: checkMethod, Body: body, ExpectText: "NOT_SERVING"},
+	})
+}
+
+func TestGeneratedValues(t *testing.T) {
+	eachHTTP(t, func(t *testing.T, protocol Protocol, secure bool) {
+		seen := make(chan string, 2)
+		server, config := serveHTTP(t, secure, func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			seen <- r.RequestURI + " " + string(body)
+			w.WriteHeader(http.StatusServiceUnavailable)
+		})
+		send := func(seed, sequence uint64) string {
+			p := connected(t, Plan{Target: server.URL + "/${seq()}?a=1", TLS: config, Protocol: protocol, Seed: seed, Callers: Immediate, Retries: 1,
+				Requests: []Request{{Path: "/x?n=${int(-3, -2)}", Body: []byte("${uuid()} $${uuid()}")}}})
+			p.perform(t.Context(), &call{job: job{sequence: sequence}})
+			first := <-seen
+			assert.Equal(t, first, <-seen, "a retry is the same request")
+			return first
+		}
+		assert.Regexp(t, `^/10/x\?a=1&n=-[23] [0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12} \$\{uuid\(\)\}$`, send(1, 10))
+		assert.Equal(t, send(1, 1), send(1, 1))
+		assert.NotEqual(t, send(1, 1), send(2, 1))
+		assert.NotEqual(t, send(0, 1), send(0, 1), "without a seed, a second run creates new ids")
+	})
 }

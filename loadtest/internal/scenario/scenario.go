@@ -139,6 +139,9 @@ func (s *Scenario) complete() error {
 	if s.given["rate"] || s.given["duration"] {
 		s.Plan.Stages = nil
 	}
+	if s.Plan.Length() > engine.MaxDuration {
+		return fmt.Errorf("the stages last more than %v together", engine.MaxDuration)
+	}
 	if s.given["retries"] && !s.given["callers"] {
 		s.Plan.Callers = engine.Immediate
 	}
@@ -191,7 +194,7 @@ func (s *Scenario) complete() error {
 		}
 		s.Secrets.AddQuery(r.Path)
 		s.Secrets.AddLabelled(string(r.Body))
-		if err := r.Validate(s.Plan.Protocol); err != nil {
+		if _, err := r.Resolve(s.Plan.Protocol); err != nil {
 			if s.pathLines != nil {
 				err = fmt.Errorf("%s:%d: path: %w", s.File, s.pathLines[i], err)
 			}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/outbound"
 )
 
@@ -35,9 +36,11 @@ type client interface {
 // call is a request on its way. A worker reuses one for all its requests.
 type call struct {
 	job
-	lag      time.Duration
-	key      string
-	attempts []verdict
+	lag time.Duration
+	key string
+	// hideTimeout is [Plan.HideTimeout].
+	hideTimeout bool
+	attempts    []verdict
 
 	// Buffers for HTTP/1.1, which would be many more if connections owned them.
 	out []byte
@@ -55,6 +58,19 @@ func (c *call) attempt(ctx context.Context, pod client, timeout time.Duration) v
 	return v
 }
 
+// addHeaders gives add the headers that differ from one attempt to another.
+func (c *call) addHeaders(timeout time.Duration, add func(name, value string)) {
+	if !c.hideTimeout && timeout > 0 {
+		add(wire.Timeout, strconv.FormatInt(max(timeout.Milliseconds(), 1), 10))
+	}
+	if c.key != "" {
+		add(wire.IdempotencyKey, c.key)
+	}
+	if n := len(c.attempts); n > 0 {
+		add(wire.Attempt, strconv.Itoa(n+1))
+	}
+}
+
 func (c *call) fate(outcome Outcome) Fate {
 	if outcome.Kind() == OK {
 		return Approved
@@ -67,17 +83,18 @@ func (c *call) fate(outcome Outcome) Fate {
 	return NotApplied
 }
 
-// fleet is the connected pods of one run.
-type fleet struct {
+// pods are the connected callers of one run.
+type pods struct {
 	plan      *Plan
 	dialer    *dialer
-	pods      []client
+	clients   []client
 	policies  []*outbound.Policy // one for each pod, if the callers use them
 	keyPrefix string
+	end       time.Time // of a closed loop
 	closing   sync.Once
 }
 
-func newFleet(ctx context.Context, plan *Plan, target *url.URL) (*fleet, error) {
+func connect(ctx context.Context, plan *Plan, target *url.URL) (*pods, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	d, err := newDialer(ctx, plan, target)
@@ -87,9 +104,9 @@ func newFleet(ctx context.Context, plan *Plan, target *url.URL) (*fleet, error) 
 	var newClient func() (client, error)
 	switch plan.Protocol {
 	case GRPC:
-		newClient, err = grpcClients(ctx, plan, target, d)
+		newClient, err = grpcClients(ctx, plan, d)
 	case HTTP1:
-		newClient, err = leanClients(plan, target, d)
+		newClient, err = http1Clients(plan, target, d)
 	case HTTP2:
 		newClient, err = http2Clients(plan, target, d)
 	}
@@ -97,8 +114,8 @@ func newFleet(ctx context.Context, plan *Plan, target *url.URL) (*fleet, error) 
 		return nil, err
 	}
 
-	f := &fleet{plan: plan, dialer: d, keyPrefix: rand.Text()[:16] + "-"}
-	if f.policies, err = newPolicies(plan); err != nil {
+	p := &pods{plan: plan, dialer: d, keyPrefix: rand.Text()[:16] + "-"}
+	if p.policies, err = newPolicies(plan); err != nil {
 		return nil, err
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -106,31 +123,35 @@ func newFleet(ctx context.Context, plan *Plan, target *url.URL) (*fleet, error) 
 	for i := 0; i < plan.Pods && err == nil; i++ {
 		var pod client
 		if pod, err = newClient(); err == nil {
-			f.pods = append(f.pods, pod)
+			p.clients = append(p.clients, pod)
 			group.Go(func() error { return pod.connect(ctx) })
 		}
 	}
 	if err = errors.Join(err, group.Wait()); err != nil {
-		f.close()
+		p.close()
 		if d.short.descriptors.Load() > 0 {
 			return nil, fmt.Errorf("connecting %d pods: %w; raise the limit on open files (ulimit -n) or use fewer pods", plan.Pods, err)
 		}
 		return nil, fmt.Errorf("connecting %d pods to %s over %s: %w", plan.Pods, target.Host, plan.Protocol, err)
 	}
-	return f, nil
+	return p, nil
 }
 
 // perform sends a request as the plan's callers would, and returns how it ended.
-func (f *fleet) perform(ctx context.Context, c *call) Outcome {
-	keyed := f.plan.Requests[c.request].Keyed
+func (p *pods) perform(ctx context.Context, c *call) Outcome {
+	c.hideTimeout = p.plan.HideTimeout
+	keyed := p.plan.Requests[c.request].Keyed
 	if keyed {
-		c.key = f.keyPrefix + strconv.FormatUint(c.sequence, 10)
+		c.key = p.keyPrefix + strconv.FormatUint(c.sequence, 10)
 	}
 	var outcome Outcome
-	if f.plan.Callers == Outbound {
-		outcome = f.callUnderPolicy(ctx, c)
-	} else {
-		outcome = f.callEagerly(ctx, c)
+	switch p.plan.Callers {
+	case Outbound:
+		outcome = p.callUnderPolicy(ctx, c)
+	case untilServed:
+		outcome = p.callUntilServed(ctx, c)
+	default:
+		outcome = p.callAtOnce(ctx, c)
 	}
 	if ctx.Err() != nil && (worthRetrying(outcome) || outcome.Kind() == Withheld) {
 		outcome = Outcome(Interrupted)
@@ -139,15 +160,15 @@ func (f *fleet) perform(ctx context.Context, c *call) Outcome {
 			c.attempts[n-1].outcome, c.attempts[n-1].err = outcome, nil
 		}
 	}
-	if keyed && f.plan.OnKey != nil {
-		f.plan.OnKey(c.request, c.key, c.fate(outcome))
+	if keyed && p.plan.OnKey != nil {
+		p.plan.OnKey(c.request, c.key, c.fate(outcome))
 	}
 	return outcome
 }
 
-func (f *fleet) close() {
-	f.closing.Do(func() {
-		for _, pod := range f.pods {
+func (p *pods) close() {
+	p.closing.Do(func() {
+		for _, pod := range p.clients {
 			pod.close()
 		}
 	})
