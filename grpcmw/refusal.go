@@ -35,19 +35,19 @@ var (
 	doNotRetry     = metadata.Pairs(wire.Pushback, "-1")
 )
 
-func (g *guard) answer(t *serve.Ticket, err error) *refusalAnswer {
-	return refusalAnswers.Get(t.Refusal(err, g.config.ResourceExhausted), newRefusalAnswer)
+func (g *guard) answer(r *serve.Request, err error) *refusalAnswer {
+	return refusalAnswers.Get(r.Refusal(err, g.config.ResourceExhausted), newRefusalAnswer)
 }
 
 func newRefusalAnswer(r serve.Refusal) *refusalAnswer {
 	code := codes.Unavailable
 	switch {
+	case r.Throttle:
+		code = codes.ResourceExhausted
 	case r.Reason == admission.Expired:
 		code = codes.DeadlineExceeded
 	case r.Reason == admission.Canceled:
 		code = codes.Canceled
-	case r.Throttle:
-		code = codes.ResourceExhausted
 	}
 	a := &refusalAnswer{hint: r.Hint}
 	var details []protoadapt.MessageV1
@@ -119,16 +119,4 @@ func trailerHoldsProof(ctx context.Context) bool {
 	})
 }
 
-// outcomeOf sorts status codes as their HTTP equivalents are sorted. A handler
-// that reports a deadline while its caller still waits has failed.
-func outcomeOf(err error) admission.Outcome {
-	switch status.Code(err) {
-	case codes.OK:
-		return admission.Succeeded
-	case codes.InvalidArgument, codes.NotFound, codes.AlreadyExists, codes.PermissionDenied, codes.Unauthenticated,
-		codes.FailedPrecondition, codes.Aborted, codes.OutOfRange, codes.ResourceExhausted, codes.Unimplemented:
-		return admission.Declined
-	default:
-		return admission.Failed
-	}
-}
+func outcomeOf(err error) admission.Outcome { return serve.OutcomeOfGRPC(int(status.Code(err))) }

@@ -24,12 +24,13 @@ import (
 // interceptor, install [UnaryServerInterceptor] and [StreamServerInterceptor]
 // in place of [ServerOptions].
 type Config struct {
-	// Trusted says whether the sender's metadata may raise the call's priority
-	// or date it. By default nobody's may: a stranger can only lower their own
-	// priority or shorten their own deadline.
+	// Trusted says whether the sender's metadata may raise the call's priority,
+	// date it or mark it as a retry. By default nobody's may: an untrusted caller
+	// can only lower its own priority or shorten its own deadline, and its other
+	// claims are removed from the handler's metadata.
 	Trusted func(context.Context) bool
 	// Priority gives the level of a call that has no priority metadata, which is
-	// also the most that a stranger can ask for. The default is the level in the
+	// also the most that an untrusted caller can ask for. The default is the level in the
 	// call's context: Normal, unless something before has set one.
 	Priority func(ctx context.Context, method string) priority.Level
 	// Route names the kind of call, from a small set. The default is the method.
@@ -43,7 +44,7 @@ type Config struct {
 	// Exempt picks calls, besides those of grpc.health.v1.Health, that bypass
 	// admission: they take no slot, are never refused and are not counted.
 	Exempt func(ctx context.Context, method string) bool
-	// ResourceExhausted answers overload with RESOURCE_EXHAUSTED in place of
+	// ResourceExhausted answers every refusal with RESOURCE_EXHAUSTED in place of
 	// UNAVAILABLE, for proxies that eject a server for the latter.
 	ResourceExhausted bool
 	// Tap is the application's own tap, which runs before Headgate's. It goes
@@ -83,13 +84,13 @@ func Tap(ctrl *admission.Controller, config Config) tap.ServerInHandle {
 }
 
 type guard struct {
-	config Config
-	ctrl   *admission.Controller
-	gate   *serve.Gate
+	config   Config
+	ctrl     *admission.Controller
+	admitter *serve.Admitter
 }
 
 func newGuard(ctrl *admission.Controller, config Config) *guard {
-	return &guard{config: config, ctrl: ctrl, gate: serve.NewGate(ctrl)}
+	return &guard{config: config, ctrl: ctrl, admitter: serve.NewAdmitter(ctrl)}
 }
 
 func (g *guard) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
@@ -108,15 +109,20 @@ func (g *guard) unary(ctx context.Context, request any, info *grpc.UnaryServerIn
 
 // admit gets the call a slot, or returns the refusal and its trailer.
 func (g *guard) admit(ctx context.Context, method string, stream bool, call *serve.Call) (metadata.MD, error) {
+	md := incomingMetadata(ctx)
+	request, parent := g.readClaims(ctx, method, md), ctx
+	if request.HasIgnoredClaims() {
+		parent = metadata.NewIncomingContext(ctx, request.WithoutIgnoredClaims(md))
+	}
 	if g.exempt(ctx, method) {
-		call.Exempt(ctx)
+		call.Exempt(parent)
 		return nil, nil
 	}
-	ticket := g.describe(ctx, method, incomingMetadata(ctx))
-	ticket.Stream = stream
-	if err := g.gate.Admit(ctx, ctx, &ticket, call, nil); err != nil {
-		answer := g.answer(&ticket, err)
-		return answer.trailer(ctx, ticket.Deadline), answer.err
+	g.describe(ctx, method, &request)
+	request.Stream = stream
+	if err := g.admitter.Admit(ctx, parent, &request, call, nil); err != nil {
+		answer := g.answer(&request, err)
+		return answer.trailer(ctx, request.Deadline), answer.err
 	}
 	return nil, nil
 }
@@ -125,7 +131,7 @@ func (g *guard) exempt(ctx context.Context, method string) bool {
 	return strings.HasPrefix(method, "/grpc.health.v1.Health/") || (g.config.Exempt != nil && g.config.Exempt(ctx, method))
 }
 
-func (g *guard) describe(ctx context.Context, method string, md metadata.MD) serve.Ticket {
+func (g *guard) readClaims(ctx context.Context, method string, md metadata.MD) serve.Request {
 	c := &g.config
 	var level priority.Level
 	if c.Priority != nil {
@@ -133,17 +139,21 @@ func (g *guard) describe(ctx context.Context, method string, md metadata.MD) ser
 	} else {
 		level = priority.FromContext(ctx)
 	}
-	t := serve.NewTicket(wire.ReadClaims(md), level, 0, func() bool { return c.Trusted != nil && c.Trusted(ctx) })
-	backdate(ctx, &t)
-	t.Route = method
+	return serve.NewRequest(wire.ReadClaims(md), level, 0, func() bool { return c.Trusted != nil && c.Trusted(ctx) })
+}
+
+// describe adds to r what the server itself knows of the call.
+func (g *guard) describe(ctx context.Context, method string, r *serve.Request) {
+	c := &g.config
+	backdate(ctx, r)
+	r.Route = method
 	if c.Route != nil {
-		t.Route = c.Route(ctx, method)
+		r.Route = c.Route(ctx, method)
 	}
 	if c.Group != nil {
-		t.Group = c.Group(ctx, method)
+		r.Group = c.Group(ctx, method)
 	}
 	if c.Tenant != nil {
-		t.Tenant = c.Tenant(ctx, method)
+		r.Tenant = c.Tenant(ctx, method)
 	}
-	return t
 }

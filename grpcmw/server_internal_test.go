@@ -5,7 +5,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/tap"
 
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/internal/serve/servetest"
@@ -13,7 +15,7 @@ import (
 
 func TestHowACallIsDescribed(t *testing.T) {
 	describe := func(config Config) admission.Request {
-		return newGuard(servetest.Controller(t, 0), config).describe(t.Context(), "/a.B/C", nil).Request
+		return newGuard(servetest.Controller(t, 0), config).describeEarly(t.Context(), &tap.Info{FullMethodName: "/a.B/C"}).Request
 	}
 	tag := func(tag string) func(context.Context, string) string {
 		return func(_ context.Context, method string) string { return tag + method }
@@ -21,6 +23,19 @@ func TestHowACallIsDescribed(t *testing.T) {
 	assert.Equal(t, admission.Request{Route: "/a.B/C"}, describe(Config{}))
 	assert.Equal(t, admission.Request{Route: "r/a.B/C", Group: "g/a.B/C", Tenant: "t/a.B/C"},
 		describe(Config{Route: tag("r"), Group: tag("g"), Tenant: tag("t")}))
+}
+
+type idleStream struct{ grpc.ServerStream }
+
+func (idleStream) Context() context.Context { return context.Background() }
+
+func TestTheTapKnowsAStreamThatHasBeenCalledBefore(t *testing.T) {
+	ctrl := servetest.Controller(t, 0)
+	info := &grpc.StreamServerInfo{FullMethod: "/a.B/Watch", IsServerStream: true}
+	assert.NoError(t, StreamServerInterceptor(ctrl, Config{})(nil, idleStream{}, info, func(any, grpc.ServerStream) error { return nil }))
+	g := newGuard(ctrl, Config{})
+	assert.True(t, g.describeEarly(t.Context(), &tap.Info{FullMethodName: "/a.B/Watch"}).Stream)
+	assert.False(t, g.describeEarly(t.Context(), &tap.Info{FullMethodName: "/a.B/C"}).Stream)
 }
 
 func TestMetadataIsNotCopied(t *testing.T) {

@@ -37,12 +37,12 @@ func TestEveryRefusalIsExplainedAndCounted(t *testing.T) {
 			for reason := range admission.Reason(admission.ReasonCount) {
 				code := codes.Unavailable
 				switch {
+				case throttle:
+					code = codes.ResourceExhausted
 				case reason == admission.Expired:
 					code = codes.DeadlineExceeded
 				case reason == admission.Canceled:
 					code = codes.Canceled
-				case throttle && reason != admission.Closed:
-					code = codes.ResourceExhausted
 				}
 				undo := ctrl.RefuseAll(reason)
 				for _, err := range []error{c.call(c.with(), ""), c.watch(c.with()).RecvMsg(new(text))} {
@@ -89,7 +89,7 @@ func TestNoProofAfterGRPCsOwnRetry(t *testing.T) {
 		dial: []grpc.DialOption{grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {
 			"maxAttempts": 2, "initialBackoff": "0.001s", "maxBackoff": "0.001s", "backoffMultiplier": 1,
 			"retryableStatusCodes": ["UNAVAILABLE"]}}]}`)},
-	}.guard(t, ctrl)
+	}.start(t, grpcmw.ServerOptions(ctrl, grpcmw.Config{Trusted: trustAll})...)
 
 	err := c.call(c.with(), "")
 	// If the last attempt is refused before its message is out, grpc-go reports EOF
@@ -174,7 +174,10 @@ func TestPriorityAndAttemptReachTheHandler(t *testing.T) {
 		for range 2 {
 			got := servetest.Receive(t, contexts)
 			assert.Equal(t, test.want, priority.FromContext(got), name)
-			assert.Equal(t, 2, wire.AttemptFrom(got), name)
+			trusted := test.config.Trusted != nil
+			assert.Equal(t, trusted, wire.AttemptFrom(got) == 2, name)
+			assert.Equal(t, trusted, metadata.ValueFromIncomingContext(got, wire.Attempt) != nil, name)
+			assert.Equal(t, test.ignored == 0, metadata.ValueFromIncomingContext(got, wire.Priority) != nil, "%s: only a believed claim can be forwarded", name)
 		}
 		assert.Equal(t, uint64(2), ctrl.Stats().Admitted[test.want.Index()], name)
 		assert.Equal(t, test.ignored, ctrl.Stats().IgnoredHeaders, name)

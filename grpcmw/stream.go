@@ -2,7 +2,6 @@ package grpcmw
 
 import (
 	"context"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -11,24 +10,17 @@ import (
 	"github.com/headgate-go/headgate/internal/serve"
 )
 
-// maxSilence is how long a stream holds its slot without sending anything. A
-// subscription that waits for its first event looks like work from here, and
-// enough of them would take every slot for good.
-const maxSilence = time.Second
-
 func (g *guard) stream(server any, inner grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	ctx := inner.Context()
+	streamMethods.add(info.FullMethod)
 	s := &admittedStream{ServerStream: inner, clientStreams: info.IsClientStream}
 	if trailer, err := g.admit(ctx, info.FullMethod, true, &s.call); err != nil {
 		inner.SetTrailer(trailer)
 		return err
 	}
-	silence := time.AfterFunc(maxSilence, s.call.Detach)
+	s.call.MarkStream()
 	outcome := admission.Failed
-	defer func() {
-		silence.Stop()
-		s.call.End(outcome)
-	}()
+	defer func() { s.call.End(outcome) }()
 	err := handler(server, s)
 	outcome = outcomeOf(err)
 	return withoutProof(ctx, err)
@@ -44,12 +36,12 @@ type admittedStream struct {
 func (s *admittedStream) Context() context.Context { return &s.call }
 
 func (s *admittedStream) SendHeader(md metadata.MD) error {
-	s.call.Detach()
+	s.call.Responded()
 	return s.ServerStream.SendHeader(md)
 }
 
 func (s *admittedStream) SendMsg(m any) error {
-	s.call.Detach()
+	s.call.Responded()
 	return s.ServerStream.SendMsg(m)
 }
 

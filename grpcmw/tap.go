@@ -2,6 +2,8 @@ package grpcmw
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/tap"
@@ -35,11 +37,47 @@ func (g *guard) tap(ctx context.Context, info *tap.Info) (context.Context, error
 	if (!expired && !g.ctrl.Strained()) || left > maxTapTimeout || g.exempt(ctx, info.FullMethodName) {
 		return ctx, nil
 	}
-	ticket := g.describe(ctx, info.FullMethodName, info.Header)
-	if err := g.gate.Screen(ctx, &ticket); err != nil {
-		return ctx, g.answer(&ticket, err).err
+	request := g.describeEarly(ctx, info)
+	if err := g.admitter.Screen(ctx, &request); err != nil {
+		return ctx, g.answer(&request, err).err
 	}
 	return ctx, nil
+}
+
+// describeEarly describes a call in the tap as its interceptor will.
+func (g *guard) describeEarly(ctx context.Context, info *tap.Info) serve.Request {
+	request := g.readClaims(ctx, info.FullMethodName, info.Header)
+	g.describe(ctx, info.FullMethodName, &request)
+	request.Stream = streamMethods.has(info.FullMethodName)
+	return request
+}
+
+// streamMethods holds the methods that a stream interceptor has seen, because
+// grpc-go does not tell a tap whether a call is a stream. It belongs to the
+// package since the tap and the interceptor can be built apart.
+var streamMethods methodSet
+
+// methodSet is bounded: a server with an unknown-service handler accepts any name.
+type methodSet struct {
+	names sync.Map
+	bytes atomic.Int64
+}
+
+const maxMethodBytes = 64 << 10
+
+func (s *methodSet) has(method string) bool {
+	_, ok := s.names.Load(method)
+	return ok
+}
+
+func (s *methodSet) add(method string) {
+	size := int64(len(method))
+	if s.has(method) || s.bytes.Load()+size > maxMethodBytes {
+		return
+	}
+	if _, had := s.names.Swap(method, struct{}{}); !had {
+		s.bytes.Add(size)
+	}
 }
 
 // timeoutKey holds a stamped call's grpc-timeout, which only the tap can know:
@@ -47,11 +85,11 @@ func (g *guard) tap(ctx context.Context, info *tap.Info) (context.Context, error
 type timeoutKey struct{}
 
 // backdate counts the call's grpc-timeout from a trusted proxy's stamp.
-func backdate(ctx context.Context, t *serve.Ticket) {
-	if t.Age == 0 {
+func backdate(ctx context.Context, r *serve.Request) {
+	if r.Age == 0 {
 		return
 	}
 	if timeout, ok := ctx.Value(timeoutKey{}).(time.Duration); ok {
-		t.Shorten(time.Now().Add(timeout - t.Age))
+		r.Shorten(time.Now().Add(timeout - r.Age))
 	}
 }

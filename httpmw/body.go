@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,9 +27,9 @@ type requestBody struct {
 	source io.ReadCloser
 	call   *serve.Call
 	ahead  *readAhead
-	// Whether the last read filled its buffer, and whether that buffer had been
-	// cut short. A handler may read and answer on different goroutines.
-	filled, clipped atomic.Bool
+	// overran is set if the last read took an [http.MaxBytesReader] past its
+	// limit. A handler may read and answer on different goroutines.
+	overran atomic.Bool
 }
 
 // canReadAhead reports whether reading the body early is needed and harmless.
@@ -61,9 +62,10 @@ func (b *requestBody) Read(p []byte) (n int, err error) {
 	if n == 0 && err == nil {
 		n, err = b.source.Read(p)
 	}
-	if filled := n > 0 && n == len(p); filled || b.filled.Load() {
-		b.filled.Store(filled)
-		b.clipped.Store(len(p) < cap(p))
+	// A MaxBytesReader cuts its last buffer to one byte past its limit.
+	overran := n > 0 && n == len(p) && len(p) < cap(p) && cutByMaxBytesReader()
+	if overran != b.overran.Load() {
+		b.overran.Store(overran)
 	}
 	return n, err
 }
@@ -76,12 +78,20 @@ func (b *requestBody) Close() error {
 	return b.source.Close()
 }
 
-// overran reports whether the handler is answering an [http.MaxBytesReader]
-// that hit its limit. That reader cuts its last buffer to one byte past the
-// limit, and never reads again if the buffer comes back full.
-func (b *requestBody) overran(status int) bool {
-	return status >= http.StatusBadRequest && b.filled.Load() &&
-		(b.clipped.Load() || status == http.StatusRequestEntityTooLarge)
+// cutByMaxBytesReader reports whether a read's buffer was cut short by an
+// [http.MaxBytesReader], and not by its caller. Only the stack tells: that reader
+// reports an overrun through an unexported method, which no wrapper can have.
+func cutByMaxBytesReader() (found bool) {
+	var callers [4]uintptr
+	for _, pc := range callers[:runtime.Callers(3, callers[:])] {
+		switch runtime.FuncForPC(pc - 1).Name() {
+		case "net/http.(*maxBytesReader).Read":
+			found = true
+		case "io.ReadAtLeast", "io.(*LimitedReader).Read":
+			return false
+		}
+	}
+	return found
 }
 
 // stopReadingAhead returns once no goroutine of ours touches the connection.

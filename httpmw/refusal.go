@@ -42,10 +42,10 @@ func refuse(w http.ResponseWriter, r *http.Request, refusal serve.Refusal) {
 
 func newRefusalAnswer(r serve.Refusal) *refusalAnswer {
 	a := &refusalAnswer{status: http.StatusServiceUnavailable}
-	if r.Reason == admission.Expired {
-		a.status = http.StatusGatewayTimeout
-	} else if r.Throttle {
+	if r.Throttle {
 		a.status = http.StatusTooManyRequests
+	} else if r.Reason == admission.Expired {
+		a.status = http.StatusGatewayTimeout
 	}
 	a.body = fmt.Appendf(nil, `{"title":%q,"status":%d,"detail":%q,"reason":%q}`+"\n",
 		http.StatusText(a.status), a.status, r.Explain(), r.Reason)

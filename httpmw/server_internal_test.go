@@ -23,9 +23,11 @@ func TestHowARequestIsDescribed(t *testing.T) {
 		if adjust != nil {
 			adjust(r)
 		}
-		var ticket serve.Ticket
-		New(ctrl, config)(next).(*middleware).describe(&ticket, r, 0)
-		return ticket.Request
+		var request serve.Request
+		m := New(ctrl, config)(next).(*middleware)
+		_, pattern := m.match(r)
+		m.describe(&request, r, pattern)
+		return request.Request
 	}
 	routed := func(r *http.Request) { r.Pattern = "/outer/" }
 	assert.Equal(t, "GET /accounts/{id}", describe(Config{}, mux, http.MethodGet, "/accounts/7", routed).Route)

@@ -3,6 +3,7 @@ package httpmw_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"mime/multipart"
@@ -42,6 +43,11 @@ func limitBody(status int, read func(io.Reader) error) http.HandlerFunc {
 func readAll(r io.Reader) error {
 	_, err := io.ReadAll(r)
 	return err
+}
+
+func readPrefix(r io.Reader) error {
+	n, err := io.ReadFull(r, make([]byte, 64)[:16])
+	return errors.Join(err, fmt.Errorf("unwanted after %d bytes", n))
 }
 
 func decodeJSON(r io.Reader) error { return json.NewDecoder(r).Decode(new(string)) }
@@ -91,7 +97,12 @@ func TestHandlersBehaveAsTheyDoWithoutTheMiddleware(t *testing.T) {
 		"past-limit":         {limitBody(413, readAll), long, nil},
 		"one-past-limit":     {limitBody(400, readAll), long[:1001], nil},
 		"decoded-past-limit": {limitBody(400, decodeJSON), long, nil},
-		"bad-json":           {limitBody(400, decodeJSON), "?" + long, nil},
+		"read-full":          {limitBody(404, readPrefix), long[:16], nil},
+		"read-prefix":        {limitBody(400, readPrefix), long, nil},
+		"read-full-unlimited": {func(w http.ResponseWriter, r *http.Request) {
+			http.Error(w, readPrefix(r.Body).Error(), http.StatusNotFound)
+		}, long[:16], nil},
+		"bad-json": {limitBody(400, decodeJSON), "?" + long, nil},
 	}
 	mux := http.NewServeMux()
 	for name, c := range cases {

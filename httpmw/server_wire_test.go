@@ -39,10 +39,10 @@ func TestEveryRefusalIsExplainedAndCounted(t *testing.T) {
 				tally[got.Header.Get("X-Admission-Refused")]++
 
 				status := http.StatusServiceUnavailable
-				if reason == admission.Expired {
-					status = http.StatusGatewayTimeout
-				} else if throttle && reason != admission.Closed && reason != admission.Canceled {
+				if throttle {
 					status = http.StatusTooManyRequests
+				} else if reason == admission.Expired {
+					status = http.StatusGatewayTimeout
 				}
 				assert.Equal(t, status, got.StatusCode, reason)
 				assert.Equal(t, "application/problem+json", got.Header.Get("Content-Type"))
@@ -155,11 +155,30 @@ func TestAWaiterIsRefusedWhenItsTimeIsUp(t *testing.T) {
 	}
 }
 
-func TestAttemptReachesTheControllerAndTheHandler(t *testing.T) {
-	ctrl := servetest.Controller(t, 0)
-	assert.Equal(t, 1, wire.AttemptFrom(handlerContext(ctrl, httpmw.Config{}, "X-Request-Attempt", "1")))
-	assert.Equal(t, 3, wire.AttemptFrom(handlerContext(ctrl, httpmw.Config{}, "X-Request-Attempt", "3")))
+func TestOnlyATrustedAttemptCountReachesTheControllerAndTheHandler(t *testing.T) {
+	ctrl, trusted := servetest.Controller(t, 0), httpmw.Config{Trusted: trustAll}
+	for _, name := range []string{"X-Request-Attempt", "X-Envoy-Attempt-Count", "Grpc-Previous-Rpc-Attempts"} {
+		assert.Equal(t, 1, wire.AttemptFrom(handlerContext(ctrl, httpmw.Config{}, name, "3")), name)
+	}
+	assert.Equal(t, 1, wire.AttemptFrom(handlerContext(ctrl, trusted, "X-Request-Attempt", "1")))
+	assert.Zero(t, ctrl.Stats().Retries)
+	assert.Equal(t, 3, wire.AttemptFrom(handlerContext(ctrl, trusted, "X-Request-Attempt", "3")))
 	assert.Equal(t, uint64(1), ctrl.Stats().Retries)
+}
+
+func TestAClaimThatWasNotBelievedIsNotForwarded(t *testing.T) {
+	backend, err := url.Parse(plainHTTP1.start(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header["X-Request-Priority"], r.Header["X-Request-Start"], r.Header["X-Request-Attempt"], r.Header["X-Other"])
+	})).URL)
+	require.NoError(t, err)
+	forwarded := func(config httpmw.Config, path, level string) string {
+		proxy := httpmw.New(servetest.Controller(t, 0), config)(httputil.NewSingleHostReverseProxy(backend))
+		return plainHTTP1.start(t, proxy).get(path, "X-Request-Priority", level, "X-Request-Start", "1", "X-Request-Attempt", "2", "X-Other", "kept").body
+	}
+	assert.Equal(t, "[critical] [1] [2] [kept]", forwarded(httpmw.Config{Trusted: trustAll}, "/", "critical"))
+	assert.Equal(t, "[] [] [] [kept]", forwarded(httpmw.Config{}, "/", "critical"))
+	assert.Equal(t, "[] [] [] [kept]", forwarded(httpmw.Config{}, "/healthz", "critical"), "exempt")
+	assert.Equal(t, "[low] [] [] [kept]", forwarded(httpmw.Config{}, "/", "low"))
 }
 
 func TestObserveAndOffRefuseNothingAndSetNoDeadline(t *testing.T) {

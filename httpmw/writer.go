@@ -8,8 +8,10 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/internal/serve"
 	"github.com/headgate-go/headgate/internal/wire"
 )
@@ -55,10 +57,9 @@ func (w *writer) settle(status int) {
 	}
 	w.status = int32(status)
 	w.call.BeginAnswer()
-	if w.body.overran(status) {
-		// MaxBytesReader tells the server to close the connection through an
-		// unexported method, which no wrapper can have. Overrun one that holds
-		// the server's own writer.
+	if status >= http.StatusBadRequest && w.body.overran.Load() {
+		// The handler's MaxBytesReader could not tell the server to close the
+		// connection. Overrun one that holds the server's own writer.
 		_, _ = http.MaxBytesReader(w.inner, io.NopCloser(strings.NewReader("x")), 0).Read(make([]byte, 1))
 	}
 }
@@ -85,11 +86,39 @@ func (w *writer) beginWrite(size int) serve.IO {
 // behind our back through Unwrap.
 func (w *writer) FlushError() error {
 	w.settle(http.StatusOK)
-	if isEventStream(w.Header()["Content-Type"]) {
-		w.call.Detach()
+	if w.call.IsStream() || isEventStream(w.Header()["Content-Type"]) {
+		w.streamBegan()
 	}
 	defer w.call.BeginIO().End()
 	return http.NewResponseController(w.inner).Flush()
+}
+
+// streamBegan frees the slot of a stream. The time to an error is no latency.
+func (w *writer) streamBegan() {
+	if w.outcome() == admission.Succeeded {
+		w.call.Responded()
+	} else {
+		w.call.Detach()
+	}
+}
+
+// outcome says how the request has ended, by what its handler has sent so far.
+func (w *writer) outcome() admission.Outcome {
+	switch {
+	case w.status >= http.StatusInternalServerError:
+		return admission.Failed
+	case w.status >= http.StatusBadRequest:
+		return admission.Declined
+	}
+	// gRPC sends its errors with the status 200.
+	for _, name := range [...]string{"Grpc-Status", http.TrailerPrefix + "Grpc-Status"} {
+		if values := w.header[name]; len(values) > 0 {
+			if code, err := strconv.Atoi(values[0]); err == nil {
+				return serve.OutcomeOfGRPC(code)
+			}
+		}
+	}
+	return admission.Succeeded
 }
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.inner }

@@ -32,7 +32,8 @@ func Connect(ctrl *admission.Controller, config httpmw.Config, procedures ...str
 }
 
 // ConnectStreams is an interceptor, for [connect.WithInterceptors], that frees
-// the slot of a stream when it first sends or waits for a further message.
+// the slot of a stream when it first sends, waits for a further message, or has
+// been silent for a second.
 type ConnectStreams struct{}
 
 // WrapUnary leaves unary calls alone.
@@ -43,9 +44,10 @@ func (ConnectStreams) WrapStreamingClient(next connect.StreamingClientFunc) conn
 	return next
 }
 
-// WrapStreamingHandler gives the handler a stream that detaches itself.
+// WrapStreamingHandler marks the request as a stream.
 func (ConnectStreams) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
 	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
+		httpmw.MarkStream(ctx)
 		return next(ctx, detachingConn{conn, ctx})
 	}
 }
@@ -53,11 +55,6 @@ func (ConnectStreams) WrapStreamingHandler(next connect.StreamingHandlerFunc) co
 type detachingConn struct {
 	connect.StreamingHandlerConn
 	ctx context.Context
-}
-
-func (c detachingConn) Send(message any) error {
-	admission.Detach(c.ctx)
-	return c.StreamingHandlerConn.Send(message)
 }
 
 func (c detachingConn) Receive(message any) error {

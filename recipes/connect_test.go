@@ -25,6 +25,15 @@ func TestConnect(t *testing.T) {
 	}
 	mux := http.NewServeMux()
 	mux.Handle(pay, connect.NewUnaryHandler(pay, answer))
+	const quiet, broken = "/bank.Ledger/Quiet", "/bank.Ledger/Broken"
+	mux.Handle(broken, connect.NewUnaryHandler(broken, func(context.Context, *connect.Request[empty]) (*connect.Response[empty], error) {
+		return nil, connect.NewError(connect.CodeInternal, nil)
+	}))
+	mux.Handle(quiet, connect.NewServerStreamHandler(quiet,
+		func(ctx context.Context, _ *connect.Request[empty], _ *connect.ServerStream[empty]) error {
+			<-ctx.Done()
+			return nil
+		}, connect.WithInterceptors(recipes.ConnectStreams{})))
 	mux.Handle(health, connect.NewUnaryHandler(health, answer))
 	mux.Handle(watch, connect.NewServerStreamHandler(watch,
 		func(ctx context.Context, _ *connect.Request[empty], stream *connect.ServerStream[empty]) error {
@@ -37,6 +46,7 @@ func TestConnect(t *testing.T) {
 		"connect": connect.WithClientOptions(), "grpc": connect.WithGRPC(), "grpc-web": connect.WithGRPCWeb(),
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			ctrl := servetest.Controller(t, 1)
 			server := httptest.NewUnstartedServer(recipes.Connect(ctrl, httpmw.Config{}, pay, watch)(mux))
 			server.EnableHTTP2 = true
@@ -54,12 +64,15 @@ func TestConnect(t *testing.T) {
 			require.NoError(t, err)
 			require.True(t, stream.Receive())
 			servetest.Await(t, ctrl, servetest.Gauges{Streams: 1})
+			go func() { _, _ = client(quiet).CallServerStream(t.Context(), connect.NewRequest(new(empty))) }()
+			servetest.Await(t, ctrl, servetest.Gauges{Streams: 2})
 			assert.NoError(t, call(pay))
+			assert.Equal(t, connect.CodeInternal, connect.CodeOf(call(broken)))
 
 			defer ctrl.RefuseAll(admission.QueueFull)()
 			assert.Equal(t, connect.CodeUnavailable, connect.CodeOf(call(pay)))
 			assert.NoError(t, call(health))
-			servetest.AwaitTally(t, ctrl, map[string]int{"succeeded": 1, "queue_full": 1})
+			servetest.AwaitTally(t, ctrl, map[string]int{"succeeded": 1, "failed": 1, "queue_full": 1})
 		})
 	}
 }

@@ -21,22 +21,15 @@ type Refusal struct {
 	Throttle bool
 }
 
-// Refusal describes the answer to an error from [Gate.Admit] or [Gate.Screen].
-// The wish for throttle holds only for overload: a server that has closed
-// should look unavailable to its load balancer.
-func (t *Ticket) Refusal(err error, throttle bool) Refusal {
+// Refusal describes the answer to an error from [Admitter.Admit] or
+// [Admitter.Screen].
+func (r *Request) Refusal(err error, throttle bool) Refusal {
 	refusal, ok := errors.AsType[*admission.Refusal](err)
 	if !ok {
 		refusal = &admission.Refusal{Reason: admission.Closed}
 	}
-	r := Refusal{Reason: refusal.Reason, Proof: !t.resent}
-	r.Hint, _ = roundHint(refusal.RetryAfter)
-	switch r.Reason {
-	case admission.Expired, admission.Canceled, admission.Closed:
-	default:
-		r.Throttle = throttle
-	}
-	return r
+	hint, _ := roundHint(refusal.RetryAfter)
+	return Refusal{Reason: refusal.Reason, Hint: hint, Proof: !r.resent, Throttle: throttle}
 }
 
 // Explain says in a sentence why the request was refused. It does not say that

@@ -24,13 +24,13 @@ func TestOnlyTheTrustedRaiseTheirPriority(t *testing.T) {
 	for _, own := range priority.Levels() {
 		for _, asked := range priority.Levels() {
 			claims := wire.Claims{Priority: asked, HasPriority: true}
-			friend := NewTicket(claims, own, 0, func() bool { return true })
+			friend := NewRequest(claims, own, 0, func() bool { return true })
 			assert.Equal(t, asked, friend.Priority)
-			assert.False(t, friend.ignored)
+			assert.False(t, friend.HasIgnoredClaims())
 
-			stranger := NewTicket(claims, own, 0, func() bool { return false })
+			stranger := NewRequest(claims, own, 0, func() bool { return false })
 			assert.Equal(t, min(own, asked), stranger.Priority)
-			assert.Equal(t, asked > own, stranger.ignored)
+			assert.Equal(t, asked > own, stranger.HasIgnoredClaims())
 		}
 	}
 }
@@ -45,9 +45,9 @@ func TestDating(t *testing.T) {
 			Start:        fmt.Sprint(now.Add(-3 * time.Second).UnixNano()),
 		}
 		left := func(waited time.Duration, trusted bool) [2]time.Duration {
-			ticket := NewTicket(claims, priority.Normal, waited, func() bool { return trusted })
-			assert.Equal(t, !trusted, ticket.ignored)
-			return [2]time.Duration{ticket.due.whole.Sub(now) / time.Second, ticket.Deadline.Sub(now) / time.Second}
+			request := NewRequest(claims, priority.Normal, waited, func() bool { return trusted })
+			assert.Equal(t, !trusted, request.HasIgnoredClaims())
+			return [2]time.Duration{request.due.whole.Sub(now) / time.Second, request.Deadline.Sub(now) / time.Second}
 		}
 		assert.Equal(t, [2]time.Duration{10, 8}, left(0, false), "a stranger's stamp")
 		assert.Equal(t, [2]time.Duration{7, 7}, left(0, true))
@@ -155,16 +155,16 @@ func TestChildrenOfALazyDeadlineNeedNoGoroutine(t *testing.T) {
 	}
 }
 
-func admitCall(t *testing.T, gate *Gate) *Call {
+func admitCall(t *testing.T, admitter *Admitter) *Call {
 	call := new(Call)
-	require.NoError(t, gate.Admit(t.Context(), t.Context(), &Ticket{}, call, nil))
+	require.NoError(t, admitter.Admit(t.Context(), t.Context(), &Request{}, call, nil))
 	return call
 }
 
 func TestOnlySlowIOGivesUpTheSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctrl := servetest.Controller(t, 0)
-		call := admitCall(t, NewGate(ctrl))
+		call := admitCall(t, NewAdmitter(ctrl))
 		defer call.End(admission.Succeeded)
 		holdsSlotThrough := func(d time.Duration) bool {
 			defer call.BeginIO().End()
@@ -186,13 +186,13 @@ func TestOnlySlowIOGivesUpTheSlot(t *testing.T) {
 	})
 }
 
-func TestWatchKeepsCountUnderConcurrentIO(t *testing.T) {
+func TestTheMonitorKeepsCountUnderConcurrentIO(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctrl := servetest.Controller(t, 0)
-		gate := NewGate(ctrl)
+		admitter := NewAdmitter(ctrl)
 		var calls []*Call
 		for range 200 {
-			calls = append(calls, admitCall(t, gate))
+			calls = append(calls, admitCall(t, admitter))
 		}
 		var wg sync.WaitGroup
 		for i, call := range calls {
@@ -212,6 +212,6 @@ func TestWatchKeepsCountUnderConcurrentIO(t *testing.T) {
 			call.End(admission.Succeeded)
 		}
 		time.Sleep(2 * sweepEvery)
-		assert.False(t, gate.watch.armed.Load(), "an idle watch keeps waking up")
+		assert.False(t, admitter.monitor.armed.Load(), "an idle monitor keeps waking up")
 	})
 }

@@ -16,13 +16,13 @@ const (
 	shardCount = 32
 )
 
-// watch takes the slot from calls that wait on a slow client.
+// ioMonitor takes the slot from calls that wait on a slow client.
 //
 // Nothing tells us whether a read or a write will block. Pausing around each
 // would cost every request its latency sample, and a timer for each would wake
 // the network poller. So a call only links itself into a list while it is in
 // I/O, and one timer, which runs only while there is such I/O, samples the lists.
-type watch struct {
+type ioMonitor struct {
 	armed  atomic.Bool
 	shards [shardCount]shard
 }
@@ -33,9 +33,9 @@ type shard struct {
 	first *Call
 }
 
-// watched is a call's part in the watch.
-type watched struct {
-	watch    *watch // nil for an exempt call
+// ioState is what the monitor knows of a call.
+type ioState struct {
+	monitor  *ioMonitor // nil for an exempt call
 	detached atomic.Bool
 	shard    uint8
 
@@ -46,19 +46,18 @@ type watched struct {
 	prev, next *Call
 }
 
-// join puts the call under the watch.
-func (c *watched) join(w *watch) { c.watch, c.shard = w, uint8(rand.Uint32()%shardCount) }
+func (c *ioState) join(m *ioMonitor) { c.monitor, c.shard = m, uint8(rand.Uint32()%shardCount) }
 
-// IO is a read or a write under way. The zero value is one that is not watched.
+// IO is a read or a write under way. The zero value is one that is not monitored.
 type IO struct{ call *Call }
 
 // BeginIO marks the start of a read from the client or a write to it. If the
 // client proves slow, the call gives up its slot until the I/O ends.
 func (c *Call) BeginIO() IO {
-	if c.watch == nil || c.detached.Load() {
+	if c.monitor == nil || c.detached.Load() {
 		return IO{}
 	}
-	s := &c.watch.shards[c.shard]
+	s := &c.monitor.shards[c.shard]
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch c.inIO++; {
@@ -67,46 +66,57 @@ func (c *Call) BeginIO() IO {
 		c.permit.Pause()
 	default:
 		s.linkLocked(c)
-		c.watch.arm()
+		c.monitor.arm()
 	}
 	return IO{c}
 }
 
-// End marks the end of the read or write.
+// End marks the end of the read or write. A call that gave up its slot takes one
+// again, and under [admission.Config.MaxConcurrency] it may have to wait for it.
 func (io IO) End() {
 	c := io.call
-	if c == nil {
+	if c == nil || !c.endIO() {
 		return
 	}
-	s := &c.watch.shards[c.shard]
+	c.permit.Resume()
+
+	// Another goroutine of the call may have begun I/O during that wait.
+	s := &c.monitor.shards[c.shard]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch c.inIO--; {
-	case c.inIO > 0:
-	case c.seen >= slowAfter:
-		c.permit.Resume()
-	default:
+	if c.inIO > 0 {
+		c.permit.Pause()
+	}
+}
+
+// endIO reports whether the call is paused and has no I/O left.
+func (c *Call) endIO() bool {
+	s := &c.monitor.shards[c.shard]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.inIO--; c.inIO == 0 && c.seen < slowAfter {
 		s.unlinkLocked(c)
 	}
+	return c.inIO == 0 && c.seen >= slowAfter
 }
 
-func (w *watch) arm() {
-	if !w.armed.Load() && !w.armed.Swap(true) {
-		time.AfterFunc(sweepEvery, w.sweep)
+func (m *ioMonitor) arm() {
+	if !m.armed.Load() && !m.armed.Swap(true) {
+		time.AfterFunc(sweepEvery, m.sweep)
 	}
 }
 
-func (w *watch) sweep() {
+func (m *ioMonitor) sweep() {
 	// Cleared first: a call that links itself behind the sweep arms the next.
-	w.armed.Store(false)
-	for i := range w.shards {
-		if w.shards[i].sweep() {
-			w.arm()
+	m.armed.Store(false)
+	for i := range m.shards {
+		if m.shards[i].sweep() {
+			m.arm()
 		}
 	}
 }
 
-// sweep pauses the slow calls, and reports whether others are left to watch.
+// sweep pauses the slow calls, and reports whether others are still in I/O.
 func (s *shard) sweep() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,0 +1,60 @@
+package serve
+
+import (
+	"context"
+
+	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/internal/wire"
+	"github.com/headgate-go/headgate/priority"
+)
+
+// Admitter takes one middleware's requests to a controller.
+type Admitter struct {
+	ctrl    *admission.Controller
+	monitor ioMonitor
+}
+
+// NewAdmitter returns an admitter, which needs no closing. A nil controller
+// panics here, at start-up, and not on the first request.
+func NewAdmitter(ctrl *admission.Controller) *Admitter {
+	if ctrl == nil {
+		panic("headgate: the middleware was given a nil *admission.Controller")
+	}
+	return &Admitter{ctrl: ctrl}
+}
+
+// Screen calls [admission.Controller.Screen]. After a nil error the request has
+// not been counted in any way.
+func (a *Admitter) Screen(ctx context.Context, r *Request) error {
+	err := a.ctrl.Screen(ctx, r.Request)
+	if err != nil && r.countsAsIgnored() {
+		a.ctrl.CountIgnoredHeader()
+	}
+	return err
+}
+
+// Admit asks for a slot, and waits no longer than wait lasts. After a nil error,
+// call is the handler's context, derived from parent, and one End is owed.
+// onQueue is [admission.Request.OnQueue]; stored in r it would be allocated.
+func (a *Admitter) Admit(wait, parent context.Context, r *Request, call *Call, onQueue func()) error {
+	if r.countsAsIgnored() {
+		a.ctrl.CountIgnoredHeader()
+	}
+	// The deadline goes in the request, so that a refusal costs no timer.
+	request := r.Request
+	request.OnQueue = onQueue
+	permit, err := a.ctrl.Acquire(wait, request)
+	if err != nil {
+		return err
+	}
+	if r.Priority != priority.FromContext(parent) {
+		parent = priority.NewContext(parent, r.Priority)
+	}
+	if r.attempt > 1 {
+		parent = wire.WithAttempt(parent, r.attempt)
+	}
+	call.parent, call.permit, call.due = parent, permit, r.due
+	call.join(&a.monitor)
+	call.enforced = r.due != dues{} && a.ctrl.Mode() == admission.Enforce
+	return nil
+}

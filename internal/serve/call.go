@@ -1,0 +1,113 @@
+package serve
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/internal/wire"
+)
+
+// maxSilence is how long a stream counts as work without sending anything. A
+// subscription that waits for its first event looks like work from here, and
+// enough of them would take every slot for good.
+const maxSilence = time.Second
+
+// Call is one running request, and the context of its handler. A transport
+// embeds it in its own state, so that a request costs one allocation.
+type Call struct {
+	lazyDeadline
+	permit  admission.Permit
+	silence atomic.Pointer[time.Timer] // set for a stream
+	ioState
+}
+
+type callKey struct{}
+
+// CallFrom returns the call that ctx derives from, or nil.
+func CallFrom(ctx context.Context) *Call {
+	call, _ := ctx.Value(callKey{}).(*Call)
+	return call
+}
+
+// Value carries the permit, as [admission.NewContext] would with an allocation.
+func (c *Call) Value(key any) any {
+	switch key.(type) {
+	case wire.PermitKey:
+		if c.permit != (admission.Permit{}) {
+			return &c.permit
+		}
+	case callKey:
+		return c
+	}
+	return c.lazyDeadline.Value(key)
+}
+
+// Exempt makes c a call that holds no slot, with ctx as its context.
+func (c *Call) Exempt(ctx context.Context) { c.parent = ctx }
+
+// MarkStream says that the call is a stream, which is idle if it stays silent.
+func (c *Call) MarkStream() {
+	timer := time.AfterFunc(maxSilence, func() {
+		if !c.detached.Load() {
+			c.permit.Idle()
+		}
+	})
+	if !c.silence.CompareAndSwap(nil, timer) {
+		timer.Stop()
+	}
+}
+
+// IsStream reports whether MarkStream has been called.
+func (c *Call) IsStream() bool { return c.silence.Load() != nil }
+
+// Responded frees the slot of a stream that has begun to send. The time until
+// now is its latency.
+func (c *Call) Responded() {
+	if c.firstDetach() {
+		c.permit.Responded()
+	}
+}
+
+// Detach frees the slot for good, and leaves no latency sample.
+func (c *Call) Detach() {
+	if c.firstDetach() {
+		c.permit.Detach()
+	}
+}
+
+func (c *Call) firstDetach() bool { return !c.detached.Load() && !c.detached.Swap(true) }
+
+// End releases the slot and ends the context. An answer that came too late
+// helped nobody, so it counts as abandoned whatever the handler made of it.
+func (c *Call) End(outcome admission.Outcome) {
+	if timer := c.silence.Load(); timer != nil {
+		timer.Stop()
+	}
+	if c.parent.Err() != nil || c.overdue() {
+		outcome = admission.Abandoned
+	}
+	c.permit.Release(outcome)
+	c.end()
+}
+
+// OutcomeOfGRPC sorts gRPC status codes as their HTTP equivalents are sorted. A
+// handler that reports a deadline while its caller still waits has failed. The
+// codes are numbers here, so that httpmw need not import gRPC.
+func OutcomeOfGRPC(code int) admission.Outcome {
+	const (
+		ok, invalidArgument, notFound, alreadyExists, permissionDenied = 0, 3, 5, 6, 7
+		resourceExhausted, failedPrecondition, aborted, outOfRange     = 8, 9, 10, 11
+		unimplemented, unauthenticated                                 = 12, 16
+	)
+	switch code {
+	case ok:
+		return admission.Succeeded
+	case invalidArgument, notFound, alreadyExists, permissionDenied, resourceExhausted,
+		failedPrecondition, aborted, outOfRange, unimplemented, unauthenticated:
+		return admission.Declined
+	default:
+		return admission.Failed
+	}
+}
