@@ -11,9 +11,10 @@ import (
 	"time"
 )
 
-// cgroups finds the CPU quotas that bind the process.
+// cgroups finds the groups that bind the process under one controller.
 type cgroups struct {
 	root fs.FS
+	find func(membership, mountinfo string) []level
 	// levels is kept for as long as membership stays the same, because the
 	// mount table can run to thousands of lines.
 	membership string
@@ -61,7 +62,7 @@ func (c *cgroups) locate() error {
 	if err == nil {
 		mounts, err = fs.ReadFile(c.root, "proc/self/mountinfo")
 	}
-	c.membership, c.levels = string(membership), findLevels(string(membership), string(mounts))
+	c.membership, c.levels = string(membership), c.find(string(membership), string(mounts))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // a kernel or a sandbox without cgroups
 	}

@@ -13,7 +13,7 @@ func FuzzFindLevels(f *testing.F) {
 	f.Add("0:://a//\n", "1 2 0:3 / / rw - cgroup2  rw")
 	f.Add("1:cpu,cpuacct:/a/b\r\n", `1 2 0:3 /a /x\040y rw - cgroup cgroup rw,cpu,cpuacct`)
 	f.Fuzz(func(t *testing.T, membership, mountinfo string) {
-		for _, l := range findLevels(membership, mountinfo) {
+		for _, l := range findCPULevels(membership, mountinfo) {
 			require.True(t, fs.ValidPath(l.dir), l.dir)
 			require.True(t, l.usage.path == "" || fs.ValidPath(l.usage.path), l.usage.path)
 		}

@@ -59,7 +59,9 @@ func NewMeter() *Meter {
 	})
 }
 
-func newMeter(h host) *Meter { return &Meter{host: h, cgroups: cgroups{root: h.root}} }
+func newMeter(h host) *Meter {
+	return &Meter{host: h, cgroups: cgroups{root: h.root, find: findCPULevels}}
+}
 
 // Sample folds the CPU time spent since the last call into the smoothed figure
 // and returns it. Call it about every 100 ms while the figure matters; after a

@@ -7,30 +7,39 @@ import (
 	"strings"
 )
 
-// findLevels returns the process's CPU cgroup and then its visible ancestors,
+// findCPULevels returns the process's CPU cgroup and then its visible ancestors,
 // given /proc/self/cgroup and /proc/self/mountinfo.
-func findLevels(membership, mountinfo string) []level {
-	// On a hybrid host the CPU controller belongs to v1 if a v1 line names it.
-	controller := "cpu"
-	group, v1 := findGroup(membership, controller)
-	if !v1 {
-		controller = ""
-		group, _ = findGroup(membership, controller)
-	}
+func findCPULevels(membership, mountinfo string) []level {
+	levels := findLevels(membership, mountinfo, "cpu")
+	group, v1 := findGroup(membership, "cpu")
 	// A cpuacct hierarchy laid out differently counts other processes.
 	var counters []string
 	if counted, _ := findGroup(membership, "cpuacct"); v1 && counted == group {
 		counters = findDirs(mountinfo, "cpuacct", group)
 	}
-	var levels []level
-	for depth, dir := range findDirs(mountinfo, controller, group) {
-		l := level{dir: dir, v2: !v1}
+	for depth, l := range levels {
 		if l.v2 {
-			l.usage = usageFile{path: path.Join(dir, "cpu.stat"), v2: true}
+			levels[depth].usage = usageFile{path: path.Join(l.dir, "cpu.stat"), v2: true}
 		} else if depth < len(counters) {
-			l.usage = usageFile{path: path.Join(counters[depth], "cpuacct.usage")}
+			levels[depth].usage = usageFile{path: path.Join(counters[depth], "cpuacct.usage")}
 		}
-		levels = append(levels, l)
+	}
+	return levels
+}
+
+func findMemoryLevels(membership, mountinfo string) []level {
+	return findLevels(membership, mountinfo, "memory")
+}
+
+func findLevels(membership, mountinfo, controller string) (levels []level) {
+	// On a hybrid host a controller belongs to v1 if a v1 line names it.
+	group, v1 := findGroup(membership, controller)
+	if !v1 {
+		controller = ""
+		group, _ = findGroup(membership, controller)
+	}
+	for _, dir := range findDirs(mountinfo, controller, group) {
+		levels = append(levels, level{dir: dir, v2: !v1})
 	}
 	return levels
 }

@@ -1,5 +1,5 @@
-// Package shed measures CPU use against what the process is really allowed,
-// and turns it into a share of low-priority requests to refuse.
+// Package shed measures CPU and memory use against what the process is really
+// allowed, and turns CPU use into a share of low-priority requests to refuse.
 //
 // A container held to 2 of a host's 64 cores is saturated when the host reads
 // 3%, and GOMAXPROCS reads 2 under a quota of half a CPU. So the allowance is
@@ -7,8 +7,11 @@
 // and GOMAXPROCS. Under a quota, use is that of the cgroup that has the quota,
 // since all its processes spend it; otherwise it is the process's own.
 //
-// An admission controller has a [Meter] and applies [Share] by itself, so most
-// programs only meet a [Reading], in the controller's statistics.
+// The memory allowance is the tightest of the cgroup limits and GOMEMLIMIT. Page
+// cache does not count as use, and garbage is told apart from live data.
+//
+// An admission controller has a [Meter] and a [MemoryMeter] of its own, so most
+// programs only meet their readings, in the controller's statistics.
 //
 // Quotas and changes of affinity are read on Linux only. On macOS and Windows
 // the allowance is the number of CPUs or GOMAXPROCS, and the reading says so;
