@@ -18,11 +18,11 @@ import (
 // refusal and returns nil.
 func (m *middleware) admit(x *exchange, r *http.Request) http.Handler {
 	strained := m.ctrl.Strained()
-	var socket socketState
+	var socket serve.SocketState
 	if strained {
 		socket = inspectSocket(r.Context())
 	}
-	request := m.readClaims(r, socket.waited)
+	request := m.readClaims(r, socket.Waited)
 	if request.HasIgnoredClaims() {
 		x.request.Header = request.WithoutIgnoredClaims(r.Header)
 	}
@@ -33,7 +33,7 @@ func (m *middleware) admit(x *exchange, r *http.Request) http.Handler {
 	matched, pattern := m.match(r)
 	x.shape = m.describe(&request, r, pattern)
 
-	x.wait = waitContext{Context: r.Context(), hungUp: socket.hungUp, lenient: !strained && r.ProtoMajor == 1}
+	x.wait = waitContext{Context: r.Context(), hungUp: socket.HungUp, lenient: !strained && r.ProtoMajor == 1}
 	onQueue := func() {
 		x.wait.lenient = false
 		if canReadAhead(r) {

@@ -1,4 +1,4 @@
-package httpmw
+package serve
 
 import (
 	"net"
@@ -28,7 +28,7 @@ func TestMultipathTCPIsNotDated(t *testing.T) {
 			t.Skip("this kernel does not speak Multipath TCP")
 		}
 		time.Sleep(5 * kernelTick)
-		return inspectSocket(ConnContext(t.Context(), conn)).waited
+		return NewSocket(conn).State().Waited
 	}
 	assert.Positive(t, waited(false), "control")
 	assert.Zero(t, waited(true))

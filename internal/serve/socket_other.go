@@ -1,7 +1,7 @@
 //go:build !linux
 
-package httpmw
+package serve
 
 import "syscall"
 
-func readSocketState(syscall.RawConn) socketState { return socketState{} }
+func readSocketState(syscall.RawConn) SocketState { return SocketState{} }
