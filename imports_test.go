@@ -25,6 +25,7 @@ func TestLibraryPackagesImportOnlyWhatTheyNeed(t *testing.T) {
 		"priority": nil, "deadline": nil, "lifo": nil,
 		"shed": cpu, "admission": core, "status": core,
 		"outbound": {breaker},
+		"settings": append([]string{breaker, "golang.org/x/text"}, core...),
 		"httpmw":   append([]string{breaker}, core...),
 		"grpcmw":   append(append([]string{breaker}, core...), grpc...),
 		"metrics":  append(append([]string{breaker}, core...), prometheus...),
