@@ -9,7 +9,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 )
@@ -42,6 +41,7 @@ type statement struct {
 
 // A dialect is all that differs between the two databases.
 type dialect struct {
+	name string
 	// Writes have a pool of their own, so they never wait behind reads.
 	reader, writer *sql.DB
 	// words fills the {placeholders} in SQL.
@@ -65,8 +65,8 @@ type Store struct {
 	closed    chan struct{}
 }
 
-// Open opens the books at source, which is a postgres:// URL or the path of a
-// SQLite file, and creates or migrates their tables.
+// Open opens the books at source, and creates or migrates their tables. source
+// is a PostgreSQL URL or connection string, or the path of a SQLite file.
 func Open(ctx context.Context, source string) (*Store, error) {
 	d, err := connect(source)
 	if err != nil {
@@ -83,18 +83,8 @@ func Open(ctx context.Context, source string) (*Store, error) {
 	return s, nil
 }
 
-func connect(source string) (dialect, error) {
-	scheme, _, isURL := strings.Cut(source, "://")
-	switch {
-	case source == "":
-		return dialect{}, errors.New("no database is named")
-	case !isURL:
-		return openSQLite(source)
-	case scheme == "postgres" || scheme == "postgresql":
-		return openPostgres(source)
-	}
-	return dialect{}, fmt.Errorf("unknown kind of database %q: give a postgres:// URL or the path of a SQLite file", scheme)
-}
+// String says which database the store uses, without any password.
+func (s *Store) String() string { return s.name }
 
 func (s *Store) prepare(ctx context.Context) (err error) {
 	const account = `SELECT id, currency, credit_limit, balance, last_entry FROM accounts WHERE id `

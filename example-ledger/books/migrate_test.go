@@ -1,11 +1,14 @@
 package books
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -63,6 +66,9 @@ func TestMigrations(t *testing.T) {
 
 func TestSources(t *testing.T) {
 	dir := t.TempDir()
+	t.Chdir(dir)
+	open(t, "./a=b.db")
+	assert.FileExists(t, "a=b.db")
 	odd := filepath.Join(dir, "my böoks #1 100%.db")
 	open(t, odd)
 	assert.FileExists(t, odd)
@@ -70,11 +76,19 @@ func TestSources(t *testing.T) {
 	notes := filepath.Join(dir, "notes.txt")
 	require.NoError(t, os.WriteFile(notes, []byte("not a database, and not to be overwritten"), 0o600))
 	for source, want := range map[string]string{
-		"":                                  "no database",
-		":memory:":                          "not durable",
-		"mysql://user:secret@localhost/db":  "unknown kind of database",
-		notes:                               "not a database",
-		filepath.Join(dir, "missing", "db"): "unable to open",
+		"":                                       "no database",
+		":memory:":                               "not durable",
+		"mysql://user:secret@localhost/db":       "unknown kind of database",
+		"jdbc:postgresql://db/x?password=secret": "unknown kind of database",
+		"Host=db;Password=secret":                "looks like a connection string",
+		"host=db;password=secret":                "looks like a connection string",
+		"user:secret@db":                         "looks like a connection string",
+		"postgres:/user:secret@db":               "looks like a connection string",
+		`"postgres://user:secret@db/x"`:          "without quotes",
+		"db:5432":                                "looks like a connection string",
+		"$DATABASE_URL":                          "looks like a connection string",
+		notes:                                    "not a database",
+		filepath.Join(dir, "missing", "db"):      "unable to open",
 	} {
 		_, err := Open(t.Context(), source)
 		require.ErrorContains(t, err, want)
@@ -85,4 +99,22 @@ func TestSources(t *testing.T) {
 	_, err := Audit(t.Context(), typo)
 	assert.Error(t, err)
 	assert.NoFileExists(t, typo)
+}
+
+func TestAConnectionStringIsPostgresWithDurableCommits(t *testing.T) {
+	c, err := pgx.ParseConfig(testenv.Postgres(t))
+	require.NoError(t, err)
+	t.Chdir(t.TempDir())
+	// A start-up parameter sets the session's default, as ALTER ROLE does.
+	for given, want := range map[string]string{"off": "on", "remote_apply": "remote_apply"} {
+		s := open(t, fmt.Sprintf(" user=%s password='%s' host=%s port=%d dbname=%s search_path=%s synchronous_commit=%s",
+			c.User, cmp.Or(c.Password, "secret"), c.Host, c.Port, c.Database, c.RuntimeParams["search_path"], given))
+		assert.Equal(t, fmt.Sprintf("PostgreSQL database %s on %s, port %d", c.Database, c.Host, c.Port), s.String())
+		var got string
+		require.NoError(t, s.writer.QueryRow("SHOW synchronous_commit").Scan(&got))
+		assert.Equal(t, want, got)
+	}
+	files, err := os.ReadDir(".")
+	require.NoError(t, err)
+	assert.Empty(t, files)
 }

@@ -15,10 +15,28 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
-func openPostgres(url string) (dialect, error) {
-	config, err := pgx.ParseConfig(url)
+// PostgresConnections is the most connections that a Store opens to PostgreSQL.
+const PostgresConnections = postgresReaders + postgresWriters
+
+const postgresReaders, postgresWriters = 6, 2
+
+// sessionSetup runs on each new connection.
+//
+// Every query has a key. A plan made while a table was tiny would scan it
+// instead, and go on doing so as it grew, until the next ANALYZE.
+//
+// With synchronous_commit off, a crash loses commits that were acknowledged. Any
+// other value is kept, and pinned against a reload of the server's settings.
+const sessionSetup = `SET enable_seqscan = off; SET jit = off;
+	SELECT set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), false)`
+
+func openPostgres(source string) (dialect, error) {
+	config, err := pgx.ParseConfig(source)
 	if err != nil {
 		return dialect{}, err
+	}
+	if strings.Contains(config.Host+config.Database, ";") {
+		return dialect{}, errNotPostgres // "host=a;password=b", as other drivers write it
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, 10*time.Second) // a start has no other limit
 	// pgx gives up on a query by closing its connection. Without this delay a
@@ -26,21 +44,20 @@ func openPostgres(url string) (dialect, error) {
 	config.BuildContextWatcherHandler = func(c *pgconn.PgConn) ctxwatch.Handler {
 		return &pgconn.DeadlineContextWatcherHandler{Conn: c.Conn(), DeadlineDelay: 100 * time.Millisecond}
 	}
-	// Every query has a key. A plan made while a table was tiny would scan it
-	// instead, and go on doing so as it grew, until the next ANALYZE.
-	useIndexes := stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, `SET enable_seqscan = off; SET jit = off`)
+	setUp := stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sessionSetup)
 		return err
 	})
 	pool := func(size int) *sql.DB {
-		db := stdlib.OpenDB(*config, useIndexes)
+		db := stdlib.OpenDB(*config, setUp)
 		db.SetMaxOpenConns(size)
 		db.SetMaxIdleConns(size)
 		return db
 	}
-	writer := pool(2)
+	writer := pool(postgresWriters)
 	return dialect{
-		reader:    pool(8),
+		name:      fmt.Sprintf("PostgreSQL database %s on %s, port %d", cmp.Or(config.Database, config.User), config.Host, config.Port),
+		reader:    pool(postgresReaders),
 		writer:    writer,
 		words:     strings.NewReplacer("{int64}", "BIGINT", "{options}", "", "{in list}", "= ANY($1)"),
 		list:      func(items []string) any { return items },

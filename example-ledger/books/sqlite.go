@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path/filepath"
 	"runtime"
 	"strings"
 
@@ -15,8 +16,9 @@ import (
 )
 
 func openSQLite(path string) (dialect, error) {
-	if path == ":memory:" {
-		return dialect{}, errors.New("books in memory are not durable: give the path of a file")
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return dialect{}, err
 	}
 	name := fmt.Sprintf("file:%s?_pragma=busy_timeout(%d)&", url.PathEscape(path), timeout.Milliseconds())
 	// FULL syncs the log at each commit; macOS only reaches the disk with fullfsync.
@@ -33,6 +35,7 @@ func openSQLite(path string) (dialect, error) {
 	reader.SetMaxOpenConns(readers)
 	reader.SetMaxIdleConns(readers)
 	return dialect{
+		name:   "SQLite file " + path,
 		reader: reader,
 		writer: writer,
 		words:  strings.NewReplacer("{int64}", "INTEGER", "{options}", "STRICT, WITHOUT ROWID", "{in list}", "IN (SELECT value FROM json_each($1))"),

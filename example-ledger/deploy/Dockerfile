@@ -10,8 +10,10 @@ RUN CGO_ENABLED=0 go build -trimpath -o /out/example-ledger ./example-ledger && 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/example-ledger /example-ledger
-# Without LEDGER_DB the books are a SQLite file here: mount a volume to keep them.
+# Without LEDGER_DB the books are a SQLite file here. The volume outlives the
+# container, except with --rm; name it (-v books:/data) to use it again.
 COPY --from=build --chown=65532:65532 /out/data /data
+VOLUME /data
 WORKDIR /data
 USER 65532:65532
 EXPOSE 8080 8081 8082

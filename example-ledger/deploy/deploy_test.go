@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/headgate-go/headgate/example-ledger/books"
 	"github.com/headgate-go/headgate/example-ledger/ledger"
 )
 
@@ -60,6 +62,9 @@ func TestEachAlertHasARunbookEntryAndAUnitTest(t *testing.T) {
 	require.NotEmpty(t, file.Groups)
 	for _, group := range file.Groups {
 		for _, rule := range group.Rules {
+			if rule.Alert == "" {
+				continue // a recording rule
+			}
 			assert.Equal(t, "docs/runbook.md#"+strings.ToLower(rule.Alert), rule.Annotations["runbook_url"])
 			assert.Contains(t, read(t, "../../docs/runbook.md"), "\n## "+rule.Alert+"\n")
 			assert.Contains(t, read(t, "rules_test.yml"), "alertname: "+rule.Alert+"\n")
@@ -78,6 +83,13 @@ type probe struct {
 type object struct {
 	Kind string
 	Spec struct {
+		MinReady    int `yaml:"minReadySeconds"`
+		MaxReplicas int `yaml:"maxReplicas"`
+		Strategy    struct {
+			RollingUpdate struct {
+				MaxSurge int `yaml:"maxSurge"`
+			} `yaml:"rollingUpdate"`
+		}
 		Template struct {
 			Spec struct {
 				Termination int `yaml:"terminationGracePeriodSeconds"`
@@ -119,7 +131,7 @@ func startLedger(t *testing.T, args []string) (addrs ledger.Addresses) {
 	cmd := exec.CommandContext(t.Context(), self, slices.Concat([]string{"ledger"}, args,
 		[]string{"-http=127.0.0.1:0", "-grpc=127.0.0.1:0", "-admin=127.0.0.1:0"})...)
 	cmd.Dir, cmd.Stderr = t.TempDir(), t.Output()
-	cmd.Env = append(os.Environ(), "LEDGER_DB=", "LEDGER_TOKEN=a-token-for-this-test-only")
+	cmd.Env = append(os.Environ(), "LEDGER_DB=", "LEDGER_REDIS=", "LEDGER_TOKEN=a-token-for-this-test-only")
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
@@ -164,4 +176,30 @@ func TestTheImageAndTheManifestFitTheLedger(t *testing.T) {
 	scrape := get(t, "http://"+addrs.Admin+"/metrics")
 	assert.Contains(t, scrape, "\nheadgate_requests_total 0\n", "a probe went through admission")
 	assert.Contains(t, scrape, "# TYPE "+objects["HorizontalPodAutoscaler"].Spec.Metrics[0].Pods.Metric.Name+" gauge")
+}
+
+func TestARolloutFitsPostgresDefaultConnections(t *testing.T) {
+	const available = 100 - 3 // max_connections, less superuser_reserved_connections
+	objects := readManifest(t)
+	deployment := objects["Deployment"].Spec
+	require.GreaterOrEqual(t, deployment.MinReady, deployment.Template.Spec.Termination, "stopping pods pile up")
+	startingAndStopping := 2 * deployment.Strategy.RollingUpdate.MaxSurge
+	pods := objects["HorizontalPodAutoscaler"].Spec.MaxReplicas + startingAndStopping
+	assert.LessOrEqual(t, pods*books.PostgresConnections, available)
+}
+
+func TestTheImageKeepsItsBooksInAVolume(t *testing.T) {
+	dockerfile := read(t, "Dockerfile")
+	workdirs := regexp.MustCompile(`(?m)^WORKDIR (.*)`).FindAllStringSubmatch(dockerfile, -1)
+	assert.Contains(t, dockerfile, "\nVOLUME "+workdirs[len(workdirs)-1][1]+"\n")
+}
+
+func TestTheSecretsFileStaysOutOfGitAndTheImage(t *testing.T) {
+	name := regexp.MustCompile(`--from-env-file=(\S+)`).FindStringSubmatch(read(t, "../../docs/deployment.md"))[1]
+	for _, file := range []string{"../../.gitignore", "Dockerfile.dockerignore"} {
+		assert.True(t, slices.ContainsFunc(strings.Fields(read(t, file)), func(pattern string) bool {
+			matches, _ := path.Match(strings.TrimPrefix(pattern, "**/"), name)
+			return matches
+		}), "%s does not ignore %s", file, name)
+	}
 }

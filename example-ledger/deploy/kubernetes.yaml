@@ -9,6 +9,9 @@ spec:
   # No "replicas": each apply would undo the autoscaler's choice.
   selector:
     matchLabels: {app: ledger}
+  # A stopping pod keeps its database connections, and maxSurge does not count
+  # it. This makes a rollout wait until it has gone.
+  minReadySeconds: 30
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:
@@ -21,7 +24,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       # Covers -grace and then the requests still in flight.
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 30
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -35,6 +38,12 @@ spec:
           # the pod leaves the endpoints; so it needs no preStop hook. Add
           # -trusted-proxy only for a proxy that strips strangers' headers.
           args: ["-grace=10s"]
+          # Named so that the pod does not start without it. The books would
+          # otherwise be a SQLite file that goes with the pod.
+          env:
+            - name: LEDGER_DB
+              valueFrom:
+                secretKeyRef: {name: ledger, key: LEDGER_DB}
           envFrom:
             - secretRef: {name: ledger}
           ports:
@@ -85,7 +94,8 @@ metadata:
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: ledger}
   minReplicas: 2
-  # Each replica opens up to 10 connections; PostgreSQL allows 100 by default.
+  # A rollout adds a starting and a stopping pod, and each pod opens up to 8
+  # connections. That makes 80, of the 97 that PostgreSQL allows by default.
   maxReplicas: 8
   metrics:
     - type: Pods

@@ -1,5 +1,5 @@
 global:
-  # Short enough to show a game day. The rules need 15s or less.
+  # Short enough to show a game day. The rules work with up to 2m.
   scrape_interval: 1s
   evaluation_interval: 1s
 

@@ -1,14 +1,26 @@
-# Alerts for any service that exports Headgate's metrics. Rates are taken over
-# 30 seconds, so that a brief storm has left the window before "for" runs out;
-# scrape at least every 15. Put the address of your copy of the docs in front of
-# each runbook_url.
+# Alerts for any service that exports Headgate's metrics. Put the address of
+# your copy of the docs in front of each runbook_url.
 groups:
   - name: headgate
     rules:
+      # Rates are taken over 30 seconds, so that a brief storm has left the window
+      # before "for" runs out. When scrapes are too far apart for that, the last
+      # two are used. The "and" drops a replica that has gone.
+      - record: headgate:requests:rate
+        expr: rate(headgate_requests_total[30s]) or (irate(headgate_requests_total[5m]) and headgate_requests_total)
+      - record: headgate:retries:rate
+        expr: rate(headgate_retries_total[30s]) or (irate(headgate_retries_total[5m]) and headgate_retries_total)
+      - record: headgate:admitted:rate
+        expr: rate(headgate_admitted_total[30s]) or (irate(headgate_admitted_total[5m]) and headgate_admitted_total)
+      - record: headgate:refused:rate
+        expr: rate(headgate_refused_total[30s]) or (irate(headgate_refused_total[5m]) and headgate_refused_total)
+      - record: headgate:finished:rate
+        expr: rate(headgate_finished_total[30s]) or (irate(headgate_finished_total[5m]) and headgate_finished_total)
+
       - alert: HeadgateRetryStorm
         expr: |
-          sum by (job) (rate(headgate_retries_total[30s]))
-            / sum by (job) (rate(headgate_requests_total[30s])) > 0.2
+          sum by (job) (headgate:retries:rate)
+            / sum by (job) (headgate:requests:rate) > 0.2
         for: 1m
         labels:
           severity: critical
@@ -19,8 +31,8 @@ groups:
       # A caller that left was not turned away, here or in the next rule.
       - alert: HeadgateSustainedShedding
         expr: |
-          sum by (job) (rate(headgate_refused_total{reason!="canceled"}[30s]))
-            / sum by (job) (rate(headgate_requests_total[30s])) > 0.05
+          sum by (job) (headgate:refused:rate{reason!="canceled"})
+            / sum by (job) (headgate:requests:rate) > 0.05
         for: 5m
         labels:
           severity: warning
@@ -30,10 +42,10 @@ groups:
 
       - alert: HeadgateCriticalRefused
         expr: |
-          sum by (job) (rate(headgate_refused_total{priority="critical", reason!="canceled"}[30s]))
+          sum by (job) (headgate:refused:rate{priority="critical", reason!="canceled"})
             / (
-              sum by (job) (rate(headgate_refused_total{priority="critical"}[30s]))
-              + sum by (job) (rate(headgate_admitted_total{priority="critical"}[30s]))
+              sum by (job) (headgate:refused:rate{priority="critical"})
+              + sum by (job) (headgate:admitted:rate{priority="critical"})
             ) > 0.001
         for: 1m
         labels:
@@ -42,10 +54,26 @@ groups:
           summary: "{{ $labels.job }} refuses {{ $value | humanizePercentage }} of its critical requests"
           runbook_url: docs/runbook.md#headgatecriticalrefused
 
+      # Failed is the server's own error; abandoned is a deadline that passed, or a
+      # caller that left, while the handler ran.
+      - alert: HeadgateCriticalFailing
+        expr: |
+          sum by (job) (headgate:finished:rate{priority="critical", outcome=~"failed|abandoned"})
+            / sum by (job) (headgate:finished:rate{priority="critical"}) > 0.01
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the critical requests that {{ $labels.job }} admits fail or time out"
+          runbook_url: docs/runbook.md#headgatecriticalfailing
+
       # A breaker is half open during each probe, which must not restart the clock.
       - alert: HeadgateBreakerOpen
         expr: |
-          count by (job, dependency) (max_over_time(headgate_outbound_breaker_state{state="open"}[30s]) == 1)
+          count by (job, dependency) ((
+            max_over_time(headgate_outbound_breaker_state{state="open"}[30s])
+            or headgate_outbound_breaker_state{state="open"}
+          ) == 1)
         for: 1m
         labels:
           severity: warning

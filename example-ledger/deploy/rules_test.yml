@@ -104,3 +104,69 @@ tests:
               summary: a cannot measure its CPU use, so the CPU rule refuses nothing
               runbook_url: docs/runbook.md#headgatecpuunreadable
       - {alertname: HeadgateCPUUnreadable, eval_time: 7m}
+
+  - name: admitted critical requests that fail or time out fire; declined and lower ones do not
+    interval: 15s
+    input_series:
+      - {series: 'headgate_finished_total{job="down", priority="critical", outcome="succeeded"}', values: 0+30x20}
+      - {series: 'headgate_finished_total{job="down", priority="critical", outcome="failed"}', values: 0+900x20}
+      - {series: 'headgate_finished_total{job="down", priority="critical", outcome="abandoned"}', values: 0+70x20}
+      - {series: 'headgate_finished_total{job="well", priority="critical", outcome="declined"}', values: 0+900x20}
+      - {series: 'headgate_finished_total{job="well", priority="critical", outcome="failed"}', values: 0+1x20}
+      - {series: 'headgate_finished_total{job="well", priority="low", outcome="failed"}', values: 0+900x20}
+    alert_rule_test:
+      - alertname: HeadgateCriticalFailing
+        eval_time: 1m15s
+        exp_alerts:
+          - exp_labels: {job: down, severity: critical}
+            exp_annotations:
+              summary: 97% of the critical requests that down admits fail or time out
+              runbook_url: docs/runbook.md#headgatecriticalfailing
+
+  - name: alerts fire with a scrape every minute, and not for a replica that has gone
+    interval: 1m
+    input_series:
+      - {series: 'headgate_requests_total{job="slow"}', values: 0+1000x10}
+      - {series: 'headgate_retries_total{job="slow"}', values: 0+500x10}
+      - {series: 'headgate_admitted_total{job="slow", priority="critical"}', values: 0+900x10}
+      - {series: 'headgate_refused_total{job="slow", priority="critical", reason="queue_full"}', values: 0+100x10}
+      - {series: 'headgate_finished_total{job="slow", priority="critical", outcome="failed"}', values: 0+900x10}
+      - {series: 'headgate_outbound_breaker_state{job="slow", dependency="tax", state="open"}', values: 1+0x10}
+      - {series: 'headgate_requests_total{job="gone"}', values: 0+1000x6 stale}
+      - {series: 'headgate_retries_total{job="gone"}', values: 0+500x6 stale}
+    alert_rule_test:
+      - alertname: HeadgateRetryStorm
+        eval_time: 8m45s
+        exp_alerts:
+          - exp_labels: {job: slow, severity: critical}
+            exp_annotations:
+              summary: 50% of the requests to slow are retries
+              runbook_url: docs/runbook.md#headgateretrystorm
+      - alertname: HeadgateSustainedShedding
+        eval_time: 8m45s
+        exp_alerts:
+          - exp_labels: {job: slow, severity: warning}
+            exp_annotations:
+              summary: slow refuses 10% of its requests
+              runbook_url: docs/runbook.md#headgatesustainedshedding
+      - alertname: HeadgateCriticalRefused
+        eval_time: 8m45s
+        exp_alerts:
+          - exp_labels: {job: slow, severity: critical}
+            exp_annotations:
+              summary: slow refuses 10% of its critical requests
+              runbook_url: docs/runbook.md#headgatecriticalrefused
+      - alertname: HeadgateCriticalFailing
+        eval_time: 8m45s
+        exp_alerts:
+          - exp_labels: {job: slow, severity: critical}
+            exp_annotations:
+              summary: 100% of the critical requests that slow admits fail or time out
+              runbook_url: docs/runbook.md#headgatecriticalfailing
+      - alertname: HeadgateBreakerOpen
+        eval_time: 8m45s
+        exp_alerts:
+          - exp_labels: {job: slow, dependency: tax, severity: warning}
+            exp_annotations:
+              summary: The breaker for tax is open on 1 of the replicas of slow
+              runbook_url: docs/runbook.md#headgatebreakeropen

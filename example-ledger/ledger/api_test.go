@@ -84,15 +84,21 @@ func TestBodies(t *testing.T) {
 	l := start(t, source)
 	const start, good = `{"from":"bank","to":"ann","amount":`, `{"from":"bank","to":"ann","amount":1}`
 	for body, want := range map[string]string{
-		"":                                  "one JSON object",
-		"[]":                                "one JSON object",
-		"null":                              "from must be",
-		start:                               "unexpected EOF",
+		"":                                  "the text is empty",
+		"[]":                                "line 1, column 1: want one JSON object, not an array",
+		"null":                              "want one JSON object, not null",
+		"{}":                                "from must be",
+		start:                               "ends before the JSON object is closed",
+		start + "1,}":                       "line 1, column 37: JSON allows no trailing comma",
+		`{“from”:“bank”}`:                   "line 1, column 2: JSON needs straight double quotes",
 		good + good:                         "more follows",
-		start + `1,"amont":2}`:              `unknown field \"amont\"`,
-		start + `10.00}`:                    "amount must be of type int64, not number 10.00",
-		start + `"1"}`:                      "amount must be of type int64, not string",
-		start + `9223372036854775808}`:      "amount must be of type int64",
+		start + `1250,"amount":99}`:         `\"amount\" is given twice`,
+		start + `1250,"Amount":99}`:         `\"Amount\" is given twice`,
+		start + `1,"amont":2}`:              `unknown field \"amont\"; the fields are amount, from, to`,
+		start + `10.00}`:                    "such as 1250, not 10.00",
+		start + `"1"}`:                      `such as 1250, not the string \"1\"`,
+		start + `9223372036854775808}`:      "amount must be a whole number",
+		`{"from":7}`:                        "from must be a string, not 7",
 		good + strings.Repeat(" ", maxBody): "larger than 4096 bytes",
 
 		"\ufeff" + good + "\r\n\r\n":              `"amount":1`,
@@ -103,6 +109,7 @@ func TestBodies(t *testing.T) {
 	assert.Equal(t, map[string]int{"k": 1}, approved(t, source))
 	assert.Equal(t, "invalid_request", l.get("/v1/accounts/ann/statement?page_size=ten").code())
 	assert.Equal(t, "invalid_request", payGRPC(l, "one", penny, "idempotency-key", "another"))
+	assert.Equal(t, "invalid_request", payHTTP(l, "one", penny, "Idempotency-Key", "another"))
 }
 
 func TestOnlyProbesNeedNoToken(t *testing.T) {

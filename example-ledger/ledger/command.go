@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -35,7 +36,7 @@ type config struct {
 	tokens         []string
 	adminToken     string
 	protect        bool
-	mode           admission.Mode
+	mode           *admission.Mode // nil without -mode
 	proxies        []netip.Prefix
 	grace          time.Duration
 	work           uint
@@ -49,8 +50,12 @@ const usage = `Usage:
 Environment:
   LEDGER_TOKEN        the bearer token, or several with commas between; without
                       it, one is generated and shown on the first start
-  LEDGER_ADMIN_TOKEN  the token for /settings (default: the bearer token)
-  LEDGER_DB           the default of -db, for a URL that holds a password
+  LEDGER_ADMIN_TOKEN  the token for /settings; without it, /settings is closed
+  LEDGER_DB           the default of -db
+  LEDGER_REDIS        the default of -redis
+  LEDGER_ADMISSION_*  Headgate's settings, such as LEDGER_ADMISSION_MAX_WAIT=50ms
+
+Put an address that holds a password in the environment: ps shows flags to everyone.
 
 Flags:
 `
@@ -109,14 +114,17 @@ func newConfig(flags *flag.FlagSet) *config {
 	flags.StringVar(&c.listen.HTTP, "http", "127.0.0.1:8080", "`address` for HTTP/1.1 and unencrypted HTTP/2")
 	flags.StringVar(&c.listen.GRPC, "grpc", "127.0.0.1:8081", "`address` for gRPC")
 	flags.StringVar(&c.listen.Admin, "admin", "127.0.0.1:8082", "`address` for /status, /metrics, /settings and /debug/pprof")
-	flags.StringVar(&c.db, "db", "ledger.db", "SQLite `file`, or a postgres:// URL")
-	if db := strings.TrimSpace(os.Getenv("LEDGER_DB")); db != "" {
-		c.db = db // not the flag's default, which -h would print
-	}
+	flags.StringVar(&c.db, "db", "ledger.db", "SQLite `file`, or a PostgreSQL URL or connection string")
 	flags.StringVar(&c.redis, "redis", "", "host:port or redis:// `URL` of a cache for token look-ups")
+	// These are not the flags' defaults, which -h would print.
+	c.db = cmp.Or(strings.TrimSpace(os.Getenv("LEDGER_DB")), c.db)
+	c.redis = strings.TrimSpace(os.Getenv("LEDGER_REDIS"))
 	flags.StringVar(&c.tax, "tax", "", "`URL` of the tax-rate service")
 	flags.BoolVar(&c.protect, "protect", true, "guard the API with Headgate; -protect=false runs the bare ledger")
-	flags.TextVar(&c.mode, "mode", admission.Enforce, "`mode` to start in: enforce, observe or off")
+	flags.Func("mode", "`mode` to start in: enforce (the default), observe or off", func(name string) error {
+		c.mode = new(admission.Mode)
+		return c.mode.UnmarshalText([]byte(name))
+	})
 	flags.Func("trusted-proxy", "`addresses` or CIDR ranges, with commas between, whose headers Headgate believes", func(list string) error {
 		for _, item := range splitList(list) {
 			prefix, err := netip.ParsePrefix(item)

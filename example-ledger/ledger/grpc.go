@@ -3,7 +3,6 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -77,11 +76,11 @@ func (s rpc) CreateAccount(ctx context.Context, r *ledgerpb.CreateAccountRequest
 }
 
 func (s rpc) Authorize(ctx context.Context, r *ledgerpb.AuthorizeRequest) (*ledgerpb.Authorization, error) {
-	field, header := unquote(r.IdempotencyKey), unquote(incoming(ctx, "idempotency-key"))
-	if field != "" && header != "" && field != header {
-		return nil, s.grpcError(fmt.Errorf("%w: the message and the metadata hold different idempotency keys", books.ErrInvalid))
+	key, err := idempotencyKey(append(metadata.ValueFromIncomingContext(ctx, "idempotency-key"), r.IdempotencyKey))
+	if err != nil {
+		return nil, s.grpcError(err)
 	}
-	a, err := s.store.Authorize(ctx, cmp.Or(field, header), books.Transfer{From: r.From, To: r.To, Amount: r.Amount})
+	a, err := s.store.Authorize(ctx, key, books.Transfer{From: r.From, To: r.To, Amount: r.Amount})
 	if err != nil {
 		return nil, s.grpcError(err)
 	}

@@ -1,11 +1,13 @@
 package ledger
 
 import (
+	"encoding/json"
 	"net/http"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/headgate-go/headgate/example-ledger/internal/testenv"
 	"github.com/headgate-go/headgate/example-ledger/ledgerpb"
@@ -99,7 +101,21 @@ func TestAdminPort(t *testing.T) {
 	for _, bad := range []string{`{"mode":"off","cpu_threshold":90}`, `{"mode":"loud"}`, `{"max_wait":"soon"}`, `{"max_queue":-1}`, `{"queue":1}`} {
 		assert.Equal(t, "invalid_request", operator.send("PATCH", l.Admin+"/settings", bad).code(), bad)
 	}
-	assert.JSONEq(t, `{"mode":"observe","cpu_threshold":0.9,"max_concurrency":0,"max_queue":7,"max_wait":"50ms"}`,
-		operator.send("GET", l.Admin+"/settings", "").body)
+	assert.Subset(t, operator.settings(), map[string]any{
+		"mode": "observe", "cpu_threshold": 0.9, "max_concurrency": 0.0, "max_queue": 7.0, "max_wait": "50ms",
+	})
 	assert.Equal(t, "unknown_account", payHTTP(l, "k", penny, "X-Request-Timeout-Ms", "0"), "observing refuses nothing")
+}
+
+func (c client) settings() (values map[string]any) {
+	require.NoError(c.t, json.Unmarshal([]byte(c.as(testAdminToken).send("GET", c.Admin+"/settings", "").body), &values))
+	return values
+}
+
+func TestSettingsComeFromTheEnvironmentAndThenTheFlags(t *testing.T) {
+	t.Setenv("LEDGER_ADMISSION_MODE", "observe")
+	t.Setenv("LEDGER_ADMISSION_MAX_WAIT", "50 ms")
+	source := testenv.SQLite(t)
+	assert.Subset(t, launch(t, testConfig(t, source)).settings(), map[string]any{"mode": "observe", "max_wait": "50ms"})
+	assert.Equal(t, "enforce", launch(t, testConfig(t, source, "-mode=enforce")).settings()["mode"])
 }

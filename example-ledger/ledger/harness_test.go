@@ -29,9 +29,10 @@ import (
 )
 
 const (
-	testToken = "correct-horse"
-	patience  = 30 * time.Second
-	poll      = 5 * time.Millisecond
+	testToken      = "correct-horse"
+	testAdminToken = "operator"
+	patience       = 30 * time.Second
+	poll           = 5 * time.Millisecond
 )
 
 var anyPorts = []string{"-http=127.0.0.1:0", "-grpc=127.0.0.1:0", "-admin=127.0.0.1:0", "-grace=0"}
@@ -50,7 +51,7 @@ func testConfig(t testing.TB, source string, args ...string) config {
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	c := newConfig(flags)
 	require.NoError(t, flags.Parse(slices.Concat(anyPorts, []string{"-db", source}, args)))
-	c.open, c.tokens, c.adminToken, c.log = net.Listen, []string{testToken}, "", slog.New(slog.DiscardHandler)
+	c.open, c.tokens, c.adminToken, c.log = net.Listen, []string{testToken}, testAdminToken, slog.New(slog.DiscardHandler)
 	return *c
 }
 
@@ -109,7 +110,7 @@ func (c client) as(token string) client {
 }
 
 func (c client) set(settings string) {
-	r := c.send("PATCH", c.Admin+"/settings", settings)
+	r := c.as(testAdminToken).send("PATCH", c.Admin+"/settings", settings)
 	require.Equal(c.t, http.StatusOK, r.status, r.body)
 }
 
@@ -126,7 +127,10 @@ func (c client) send(method, url, body string, headers ...string) response {
 		req.Header.Set("Authorization", "Bearer "+c.token)
 	}
 	for pair := range slices.Chunk(headers, 2) {
-		req.Header.Set(pair[0], pair[1])
+		if pair[0] == "Authorization" {
+			req.Header.Del(pair[0])
+		}
+		req.Header.Add(pair[0], pair[1])
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {

@@ -3,16 +3,11 @@ package ledger
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/example-ledger/books"
@@ -65,7 +60,10 @@ func (s *service) authenticated(ctrl *admission.Controller, next http.Handler) h
 }
 
 func (s *service) postAccount(w http.ResponseWriter, r *http.Request) error {
-	terms, err := readJSON(w, r, books.Terms{})
+	var terms books.Terms
+	err := readBody(w, r, map[string]field{
+		"id": textField(&terms.ID), "currency": textField(&terms.Currency), "credit_limit": amountField(&terms.CreditLimit),
+	})
 	if err != nil {
 		return err
 	}
@@ -81,11 +79,18 @@ func (s *service) postAccount(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *service) postAuthorization(w http.ResponseWriter, r *http.Request) error {
-	transfer, err := readJSON(w, r, books.Transfer{})
+	var transfer books.Transfer
+	err := readBody(w, r, map[string]field{
+		"from": textField(&transfer.From), "to": textField(&transfer.To), "amount": amountField(&transfer.Amount),
+	})
 	if err != nil {
 		return err
 	}
-	a, err := s.store.Authorize(r.Context(), unquote(r.Header.Get("Idempotency-Key")), transfer)
+	key, err := idempotencyKey(r.Header.Values("Idempotency-Key"))
+	if err != nil {
+		return err
+	}
+	a, err := s.store.Authorize(r.Context(), key, transfer)
 	if a.Replayed {
 		w.Header().Set("Idempotent-Replayed", "true")
 	}
@@ -93,6 +98,18 @@ func (s *service) postAuthorization(w http.ResponseWriter, r *http.Request) erro
 		return err
 	}
 	return writeJSON(w, http.StatusCreated, a)
+}
+
+// idempotencyKey returns the key of a request, which may carry it more than once.
+func idempotencyKey(values []string) (key string, err error) {
+	for _, value := range values {
+		value = unquote(value)
+		if key != "" && value != "" && value != key {
+			return "", fmt.Errorf("%w: the request holds two different idempotency keys", books.ErrInvalid)
+		}
+		key = cmp.Or(key, value)
+	}
+	return key, nil
 }
 
 // unquote makes the quoted and the bare form of an idempotency key the same key.
@@ -151,33 +168,4 @@ func (s *service) handle(serve endpoint) http.HandlerFunc {
 			Detail string `json:"detail"`
 		}{http.StatusText(p.status), p.status, p.code, detail})
 	}
-}
-
-// readJSON returns v with the fields that the body sets.
-func readJSON[T any](w http.ResponseWriter, r *http.Request, v T) (T, error) {
-	decoder := json.NewDecoder(transform.NewReader(http.MaxBytesReader(w, r.Body, maxBody), unicode.BOMOverride(transform.Nop)))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(&v)
-	if err == nil {
-		if _, err = decoder.Token(); errors.Is(err, io.EOF) {
-			return v, nil
-		}
-		err = cmp.Or(err, errors.New("more follows it"))
-	}
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return v, errTooLarge
-	}
-	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && e.Field != "" {
-		return v, fmt.Errorf("%w: %s must be of type %s, not %.40s", books.ErrInvalid, e.Field, e.Type, e.Value)
-	}
-	return v, fmt.Errorf("%w: the body must be one JSON object: %w", books.ErrInvalid, err)
-}
-
-// writeJSON returns nil, for an endpoint to return: by now the work is done, and
-// a failure to send the answer must not be reported as a failure to do it.
-func writeJSON[T any](w http.ResponseWriter, status int, v T) error {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(v)
-	return nil
 }

@@ -1,8 +1,12 @@
 package ledger
 
 import (
+	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
+	"log/slog"
+	"net"
 	"os"
 	"os/exec"
 	"runtime"
@@ -12,9 +16,11 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/headgate-go/headgate/example-ledger/internal/testenv"
@@ -30,7 +36,7 @@ func TestMain(m *testing.M) {
 
 func command(t *testing.T, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
-	cmd.Env = append(os.Environ(), "LEDGER_TEST_CHILD=1", "LEDGER_TOKEN="+testToken, "LEDGER_ADMIN_TOKEN=", "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(os.Environ(), "LEDGER_TEST_CHILD=1", "LEDGER_TOKEN="+testToken, "LEDGER_ADMIN_TOKEN="+testAdminToken, "GORACE=atexit_sleep_ms=0")
 	return cmd
 }
 
@@ -205,4 +211,45 @@ func TestCommandLine(t *testing.T) {
 		assert.Contains(t, string(out), c.says)
 		assert.Equal(t, c.status, cmd.ProcessState.ExitCode(), c.args)
 	}
+}
+
+func TestPasswordsComeFromTheEnvironmentAndAreNotPrinted(t *testing.T) {
+	t.Setenv("LEDGER_DB", "host=db password=hunter2")
+	t.Setenv("LEDGER_REDIS", " redis://:hunter2@cache\r\n")
+	c := newConfig(flag.NewFlagSet("", flag.ContinueOnError))
+	assert.Equal(t, "host=db password=hunter2", c.db)
+	assert.Equal(t, "redis://:hunter2@cache", c.redis)
+	help, err := command(t, "-h").CombinedOutput()
+	require.NoError(t, err)
+	assert.NotContains(t, string(help), "hunter2")
+}
+
+func TestTheLogNamesTheStore(t *testing.T) {
+	var log strings.Builder
+	c := testConfig(t, testenv.SQLite(t))
+	c.log = slog.New(slog.NewTextHandler(&log, nil))
+	launch(t, c).stop()
+	assert.Regexp(t, `store="SQLite file .*ledger\.db"`, log.String())
+}
+
+func TestStoppingGRPCDoesNotWaitForAHandlerThatIgnoresItsContext(t *testing.T) {
+	entered, release := make(chan struct{}), make(chan struct{})
+	defer close(release)
+	server := grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
+		close(entered)
+		<-release
+		return nil
+	}))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	served := make(chan error)
+	go func() { served <- server.Serve(listener) }()
+	_, err = grpc_health_v1.NewHealthClient(dial(t, Addresses{GRPC: listener.Addr().String()}).conn).Watch(t.Context(), nil)
+	require.NoError(t, err)
+	<-entered
+
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	assert.ErrorIs(t, stopGRPC(server)(ctx), context.DeadlineExceeded)
+	assert.NoError(t, <-served)
 }

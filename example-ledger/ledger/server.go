@@ -26,6 +26,7 @@ import (
 	"github.com/headgate-go/headgate/grpcmw"
 	"github.com/headgate-go/headgate/httpmw"
 	"github.com/headgate-go/headgate/metrics"
+	"github.com/headgate-go/headgate/settings"
 	"github.com/headgate-go/headgate/status"
 )
 
@@ -61,10 +62,7 @@ func run(ctx context.Context, c config, ready func(Addresses)) error {
 	defer s.close()
 
 	// One controller guards both protocols, because they share one CPU.
-	if !c.protect {
-		c.mode = admission.Off
-	}
-	ctrl, err := admission.New(admission.Config{Mode: c.mode, Logger: c.log})
+	ctrl, err := newController(c)
 	if err != nil {
 		return err
 	}
@@ -72,7 +70,8 @@ func run(ctx context.Context, c config, ready func(Addresses)) error {
 	if err := metrics.Register(registry, ctrl); err != nil {
 		return err
 	}
-	page := status.New(ctrl)
+	page := status.New(ctrl, s.policies...)
+	page.Name = "ledger"
 	defer page.Close()
 
 	mux := s.routes(ctrl)
@@ -100,12 +99,39 @@ func run(ctx context.Context, c config, ready func(Addresses)) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.grace+drainTimeout)
 	defer cancel()
 	health.Shutdown()
-	err = ctrl.Shutdown(ctx, c.grace, api.Shutdown, func(ctx context.Context) error {
-		defer context.AfterFunc(ctx, rpc.Stop)()
-		rpc.GracefulStop()
-		return ctx.Err()
-	})
+	err = ctrl.Shutdown(ctx, c.grace, api.Shutdown, stopGRPC(rpc))
 	return errors.Join(err, api.Close(), admin.Close(), group.Wait())
+}
+
+// newController takes its settings from the environment, and then from the flags.
+func newController(c config) (*admission.Controller, error) {
+	config := admission.Config{Logger: c.log}
+	if err := settings.FromEnv("LEDGER_ADMISSION", &config); err != nil {
+		return nil, err
+	}
+	if c.mode != nil {
+		config.Mode = *c.mode
+	}
+	if !c.protect {
+		config.Mode = admission.Off
+	}
+	return admission.New(config)
+}
+
+// stopGRPC returns a function that stops the server gracefully, or by force when
+// its context ends. GracefulStop waits for every handler, even after Stop.
+func stopGRPC(server *grpc.Server) func(context.Context) error {
+	return func(ctx context.Context) error {
+		done := make(chan struct{})
+		go func() { server.GracefulStop(); close(done) }()
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			server.Stop()
+			return ctx.Err()
+		}
+	}
 }
 
 func newHTTPServer(handler http.Handler) *http.Server {

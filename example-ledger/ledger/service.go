@@ -18,11 +18,12 @@ import (
 
 // service is what the HTTP and gRPC interfaces share.
 type service struct {
-	store  *books.Store
-	tokens tokens
-	cache  *tokenCache // nil without -redis
-	taxes  *taxes      // nil without -tax
-	work   uint
+	store    *books.Store
+	tokens   tokens
+	cache    *tokenCache        // nil without -redis
+	taxes    *taxes             // nil without -tax
+	policies []*outbound.Policy // of those two
+	work     uint
 
 	strangers  prometheus.Counter
 	log        *slog.Logger
@@ -37,16 +38,16 @@ func newService(ctx context.Context, c config, registry prometheus.Registerer) (
 		Name: "ledger_unknown_tokens_total",
 		Help: "Requests without a known token, which Headgate does not count.",
 	})
-	var policies []*outbound.Policy
 	if c.tax != "" {
 		if s.taxes, err = newTaxes(c); err != nil {
 			return nil, fmt.Errorf("-tax: %w", err)
 		}
-		policies = append(policies, s.taxes.policy)
+		s.policies = append(s.policies, s.taxes.policy)
 	}
 	if s.store, err = books.Open(ctx, c.db); err != nil {
 		return nil, fmt.Errorf("-db: %w", err)
 	}
+	c.log.Info("opened the books", "store", s.store.String())
 	defer func() {
 		if err != nil {
 			s.close()
@@ -59,9 +60,9 @@ func newService(ctx context.Context, c config, registry prometheus.Registerer) (
 		if s.cache, err = newTokenCache(c, s.tokens.atStart); err != nil {
 			return nil, fmt.Errorf("-redis: %w", err)
 		}
-		policies = append(policies, s.cache.policy)
+		s.policies = append(s.policies, s.cache.policy)
 	}
-	return s, metrics.RegisterOutbound(registry, policies...)
+	return s, metrics.RegisterOutbound(registry, s.policies...)
 }
 
 func (s *service) close() {

@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,6 +23,9 @@ type tokens struct{ atStart, admin []books.TokenHash }
 func installTokens(ctx context.Context, c config, store *books.Store) (tokens, error) {
 	if slices.ContainsFunc(append(c.tokens, c.adminToken), func(token string) bool { return len(token) > maxToken }) {
 		return tokens{}, fmt.Errorf("a token may have %d bytes at most", maxToken)
+	}
+	if slices.Contains(c.tokens, c.adminToken) {
+		return tokens{}, errors.New("LEDGER_ADMIN_TOKEN must differ from every LEDGER_TOKEN, or any caller could turn protection off")
 	}
 	var generated string
 	valid, err := store.UpdateTokens(ctx, func(stored []books.TokenHash) (wanted []books.TokenHash) {
@@ -43,7 +47,7 @@ func installTokens(ctx context.Context, c config, store *books.Store) (tokens, e
 	if generated != "" {
 		c.log.Warn("generated a bearer token; it is shown only this once", "LEDGER_TOKEN", generated)
 	}
-	t := tokens{atStart: valid, admin: valid}
+	t := tokens{atStart: valid}
 	if c.adminToken != "" {
 		t.admin = []books.TokenHash{books.HashToken(c.adminToken)}
 	}

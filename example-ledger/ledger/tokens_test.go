@@ -102,3 +102,16 @@ func TestRedis(t *testing.T) {
 	assert.True(t, l.accepts(token))
 	assert.False(t, l.accepts("withdrawn"))
 }
+
+func TestTheBearerTokenNeverChangesSettings(t *testing.T) {
+	c := testConfig(t, testenv.SQLite(t))
+	c.adminToken = ""
+	l := launch(t, c)
+	for _, caller := range []client{l, l.as("")} {
+		assert.Equal(t, "unauthenticated", caller.send("PATCH", l.Admin+"/settings", `{"mode":"off"}`).code())
+	}
+	assert.EqualValues(t, 1, l.metric("headgate_mode", "enforce"))
+
+	c.adminToken = testToken
+	assert.ErrorContains(t, run(t.Context(), c, nil), "LEDGER_ADMIN_TOKEN must differ")
+}
