@@ -2,7 +2,7 @@
 //
 // Call [Register] once for the process's controller. The collector reads the
 // controller's statistics when it is scraped, so requests pay nothing for it.
-// Routes and tenants are never labels and groups are bounded, so no traffic
+// Tenants are never labels, and groups and routes are bounded, so no traffic
 // can add series without end. docs/metrics.md lists every series.
 //
 // Everything here is safe for concurrent use.
@@ -11,15 +11,14 @@ package metrics
 import (
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/headgate-go/headgate/admission"
-	"github.com/headgate-go/headgate/priority"
+	"github.com/headgate-go/headgate/internal/series"
 )
+
+const prefix = "headgate_"
 
 // Register adds the controller's metrics to reg. To put several controllers on
 // one registry, give each a label with [prometheus.WrapRegistererWith].
@@ -33,16 +32,70 @@ func Register(reg prometheus.Registerer, ctrl *admission.Controller) error {
 	return nil
 }
 
-type collector struct {
-	stats func() admission.Stats
-	all   []*prometheus.Desc
-
-	requests, admitted, refused, wouldRefuse, finished, retries, ignored family
-	mode, overloaded, pacing, draining, load, streams                    family
-	limit, inFlight, queued, lifo, latency, waits                        family
-	cpuReadable, cpuUse, cpuAllowance, cpuInfo, cpuThreshold, cpuShed    family
+// tableCollector exports a table of metrics from one snapshot for each scrape.
+type tableCollector[S any] struct {
+	snapshot func() S
+	families []series.Family[S]
+	descs    []*prometheus.Desc
 }
 
+func newTableCollector[S any](families []series.Family[S], snapshot func() S, labels prometheus.Labels) *tableCollector[S] {
+	c := &tableCollector[S]{snapshot: snapshot, families: families}
+	for _, f := range families {
+		c.descs = append(c.descs, prometheus.NewDesc(prefix+f.Name, f.Help, f.Labels, labels))
+	}
+	return c
+}
+
+func (c *tableCollector[S]) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range c.descs {
+		out <- desc
+	}
+}
+
+func (c *tableCollector[S]) Collect(out chan<- prometheus.Metric) { c.collect(out, new(c.snapshot())) }
+
+func (c *tableCollector[S]) collect(out chan<- prometheus.Metric, s *S) {
+	for i, f := range c.families {
+		kind := prometheus.GaugeValue
+		if f.IsCounter() {
+			kind = prometheus.CounterValue
+		}
+		f.Read(s, func(value float64, labels ...string) {
+			out <- prometheus.MustNewConstMetric(c.descs[i], kind, value, labels...)
+		})
+	}
+}
+
+// collector exports a controller's table, and its histogram of waits.
+type collector struct {
+	table *tableCollector[admission.Stats]
+	waits *prometheus.Desc
+}
+
+func newCollector(stats func() admission.Stats) collector {
+	return collector{
+		newTableCollector(series.Server, series.BusiestRoutes(stats), nil),
+		prometheus.NewDesc(prefix+series.WaitName, series.WaitHelp, nil, nil),
+	}
+}
+
+func (c collector) Describe(out chan<- *prometheus.Desc) {
+	c.table.Describe(out)
+	out <- c.waits
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	s := c.table.snapshot()
+	c.table.collect(out, &s)
+	buckets := make(map[float64]uint64, len(s.Waits.Buckets))
+	for _, b := range s.Waits.Buckets {
+		buckets[b.UpTo.Seconds()] = b.Count
+	}
+	out <- prometheus.MustNewConstHistogram(c.waits, s.Waits.Count, s.Waits.Sum.Seconds(), buckets)
+}
+
+// family and oneIf serve outbound.go.
 type family struct {
 	desc *prometheus.Desc
 	kind prometheus.ValueType
@@ -50,130 +103,6 @@ type family struct {
 
 func (f family) with(value float64, labels ...string) prometheus.Metric {
 	return prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
-}
-
-func newCollector(stats func() admission.Stats) *collector {
-	c := &collector{stats: stats}
-	define := func(name, help string, labels ...string) family {
-		f := family{prometheus.NewDesc("headgate_"+name, help, labels, nil), prometheus.GaugeValue}
-		if strings.HasSuffix(name, "_total") {
-			f.kind = prometheus.CounterValue
-		}
-		c.all = append(c.all, f.desc)
-		return f
-	}
-	c.requests = define("requests_total", "Requests decided, whether admitted or refused.")
-	c.admitted = define("admitted_total", "Requests admitted.", "priority")
-	c.refused = define("refused_total", "Requests refused, whose handler never ran.", "priority", "reason")
-	c.wouldRefuse = define("would_refuse_total", "Requests admitted in observe mode that the deadline and CPU rules would have refused.", "priority", "reason")
-	c.finished = define("finished_total", "Admitted requests that have ended.", "priority", "outcome")
-	c.retries = define("retries_total", "Requests marked as retries, whether admitted or refused.")
-	c.ignored = define("ignored_headers_total", "Requests on which an untrusted caller tried to raise its priority or date its request.")
-
-	c.mode = define("mode", "1 for the mode in force, 0 for the others.", "mode")
-	c.overloaded = define("overloaded", "1 while more work arrives than can be done.")
-	c.pacing = define("pacing", "1 while the CPU has a backlog, so that starts are paced.")
-	c.draining = define("draining", "1 once shutdown has begun.")
-	c.load = define("load_ratio", "Offered load over capacity, refused requests included. Above 1 is overload.")
-	c.streams = define("streams", "Long-lived requests that are open and hold no slot.")
-
-	c.limit = define("limit", "The adaptive concurrency limit; 0 while none is imposed.", "group")
-	c.inFlight = define("in_flight", "Requests that hold a slot.", "group")
-	c.queued = define("queue_length", "Requests that wait for a slot.", "group")
-	c.lifo = define("queue_lifo", "1 while a queue stands, so that the newest waiter goes first.", "group")
-	c.latency = define("latency_seconds", "The usual time that a request holds its slot; 0 if unknown.", "group")
-	c.waits = define("queue_wait_seconds", "Waiting times of the requests that queued.")
-
-	c.cpuReadable = define("cpu_readable", "1 if CPU use can be measured. At 0 the CPU rule refuses nothing.")
-	c.cpuUse = define("cpu_use_ratio", "Smoothed share of the CPU allowance in use; absent while unreadable.")
-	c.cpuAllowance = define("cpu_allowance_cores", "CPUs that the process may use.")
-	c.cpuInfo = define("cpu_info", "Where CPU time and the allowance are read from; always 1.", "source", "allowance_source")
-	c.cpuThreshold = define("cpu_threshold_ratio", "CPU use above which low-priority requests are refused.")
-	c.cpuShed = define("cpu_shed_ratio", "Share of low-priority requests that the CPU rule refuses now.")
-	return c
-}
-
-func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range c.all {
-		out <- desc
-	}
-}
-
-func (c *collector) Collect(out chan<- prometheus.Metric) {
-	s := c.stats()
-	c.collectRequests(out, &s)
-	c.collectState(out, &s)
-	c.collectQueues(out, &s)
-	c.collectCPU(out, &s)
-}
-
-// collectRequests exports zeros too: a rate misses the first events of a
-// series that appears only when they happen.
-func (c *collector) collectRequests(out chan<- prometheus.Metric, s *admission.Stats) {
-	var decided uint64
-	for i, level := range priority.Levels() {
-		decided += s.Admitted[i]
-		out <- c.admitted.with(float64(s.Admitted[i]), level.String())
-		for reason := range admission.Reason(admission.ReasonCount) {
-			decided += s.Refused[i][reason]
-			out <- c.refused.with(float64(s.Refused[i][reason]), level.String(), reason.String())
-			out <- c.wouldRefuse.with(float64(s.WouldRefuse[i][reason]), level.String(), reason.String())
-		}
-		for outcome := range admission.Outcome(admission.OutcomeCount) {
-			out <- c.finished.with(float64(s.Finished[i][outcome]), level.String(), outcome.String())
-		}
-	}
-	out <- c.requests.with(float64(decided))
-	out <- c.retries.with(float64(s.Retries))
-	out <- c.ignored.with(float64(s.IgnoredHeaders))
-}
-
-func (c *collector) collectState(out chan<- prometheus.Metric, s *admission.Stats) {
-	for mode := range admission.Off + 1 {
-		out <- c.mode.with(oneIf(mode == s.Mode), mode.String())
-	}
-	out <- c.overloaded.with(oneIf(s.Overloaded))
-	out <- c.pacing.with(oneIf(s.Pacing))
-	out <- c.draining.with(oneIf(s.Draining))
-	out <- c.load.with(s.Load)
-	out <- c.streams.with(float64(s.Streams))
-}
-
-func (c *collector) collectQueues(out chan<- prometheus.Metric, s *admission.Stats) {
-	for _, g := range s.Groups {
-		group := labelValue(g.Name)
-		out <- c.limit.with(float64(g.Limit), group)
-		out <- c.inFlight.with(float64(g.InFlight), group)
-		out <- c.queued.with(float64(g.Queued), group)
-		out <- c.lifo.with(oneIf(g.LIFO), group)
-		out <- c.latency.with(g.Latency.Seconds(), group)
-	}
-	buckets := make(map[float64]uint64, len(s.Waits.Buckets))
-	for _, b := range s.Waits.Buckets {
-		buckets[b.UpTo.Seconds()] = b.Count
-	}
-	out <- prometheus.MustNewConstHistogram(c.waits.desc, s.Waits.Count, s.Waits.Sum.Seconds(), buckets)
-}
-
-func (c *collector) collectCPU(out chan<- prometheus.Metric, s *admission.Stats) {
-	out <- c.cpuReadable.with(oneIf(s.CPU.Err == nil))
-	if s.CPU.Err == nil {
-		out <- c.cpuUse.with(s.CPU.Use)
-	}
-	out <- c.cpuAllowance.with(s.CPU.Allowance)
-	out <- c.cpuInfo.with(1, s.CPU.Source, s.CPU.AllowanceSource)
-	out <- c.cpuThreshold.with(s.CPUThreshold)
-	out <- c.cpuShed.with(s.CPUShedShare)
-}
-
-// labelValue quotes a name that is not valid UTF-8, which would fail the whole
-// scrape. So would two names with one label, so a name that already looks
-// quoted is quoted too.
-func labelValue(name string) string {
-	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) {
-		return strconv.Quote(name)
-	}
-	return name
 }
 
 func oneIf(on bool) float64 {

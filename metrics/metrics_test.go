@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/internal/series"
 	"github.com/headgate-go/headgate/priority"
 	"github.com/headgate-go/headgate/shed"
 )
@@ -51,7 +53,8 @@ func TestEveryStatisticIsExported(t *testing.T) {
 		Mode: admission.Observe, Overloaded: true, Draining: true, Load: 2.5, Streams: 3, Retries: 4, IgnoredHeaders: 5,
 		CPU:          shed.Reading{Use: 0.9, Allowance: 1.25, Source: "cgroup v2", AllowanceSource: "cgroup v2 quota"},
 		CPUThreshold: 0.8, CPUShedShare: 0.5,
-		Groups: []admission.GroupStats{{}, {Name: "db", Limit: 8, InFlight: 7, Queued: 6, LIFO: true, Latency: 9 * time.Millisecond}},
+		Groups: []admission.GroupStats{{}, {Name: "db", Limit: 8, InFlight: 7, Queued: 6, LIFO: true, Latency: 9 * time.Millisecond, State: "holding"}},
+		Routes: []admission.RouteStats{{Group: "db", Name: "GET /a", Busy: 3 * time.Second, Refused: 13, Finished: [admission.OutcomeCount]uint64{admission.Failed: 14}}},
 		Waits:  admission.Waits{Count: 3, Sum: 2 * time.Second, Buckets: []admission.WaitBucket{{UpTo: time.Millisecond, Count: 1}, {UpTo: time.Second, Count: 2}}},
 	}
 	s.Admitted[priority.High.Index()] = 100
@@ -76,6 +79,10 @@ headgate_load_ratio 2.5
 headgate_streams 3
 headgate_limit{group=""} 0
 headgate_limit{group="db"} 8
+headgate_limit_state{group="db",state="holding"} 1
+headgate_route_finished_total{group="db",outcome="failed",route="GET /a"} 14
+headgate_route_refused_total{group="db",route="GET /a"} 13
+headgate_route_busy_seconds_total{group="db",route="GET /a"} 3
 headgate_in_flight{group="db"} 7
 headgate_queue_length{group="db"} 6
 headgate_queue_lifo{group="db"} 1
@@ -128,6 +135,27 @@ func TestSeriesDoNotGrowWithTraffic(t *testing.T) {
 	assert.Contains(t, after, "headgate_requests_total 100000")
 }
 
+func TestAFloodShowsAmongThousandsOfRoutes(t *testing.T) {
+	routes := make([]admission.RouteStats, 2000)
+	for i := range routes {
+		routes[i] = admission.RouteStats{Name: fmt.Sprint(i), Busy: time.Hour, Refused: 1e9}
+	}
+	routes[1998], routes[1999] = admission.RouteStats{Name: "dear"}, admission.RouteStats{Name: "flood"}
+	reg := prometheus.NewPedanticRegistry()
+	require.NoError(t, reg.Register(newCollector(func() admission.Stats { return admission.Stats{Routes: slices.Clone(routes)} })))
+	scrapeLines(t, reg)
+
+	for i := range routes {
+		routes[i].Refused++
+		routes[i].Busy += time.Second
+	}
+	routes[1998].Busy, routes[1999].Refused = time.Minute, 500
+	lines := scrapeLines(t, reg)
+	assert.Contains(t, lines, `headgate_route_refused_total{group="",route="flood"} 500`)
+	assert.Contains(t, lines, `headgate_route_busy_seconds_total{group="",route="dear"} 60`)
+	assert.Equal(t, series.MaxRoutes, strings.Count(strings.Join(lines, "\n"), "headgate_route_refused_total{"))
+}
+
 func TestSeriesFollowConventionsAndAreDocumented(t *testing.T) {
 	_, reg := registeredController(t)
 	problems, err := testutil.GatherAndLint(reg)
@@ -136,11 +164,10 @@ func TestSeriesFollowConventionsAndAreDocumented(t *testing.T) {
 
 	manual, err := os.ReadFile("../docs/metrics.md")
 	require.NoError(t, err)
-	families, err := reg.Gather()
-	require.NoError(t, err)
-	for _, family := range families {
-		assert.Contains(t, string(manual), "`"+family.GetName()+"`")
+	for _, family := range series.Server {
+		assert.Contains(t, string(manual), "`"+prefix+family.Name+"`")
 	}
+	assert.Contains(t, string(manual), "`"+prefix+series.WaitName+"`")
 }
 
 func TestRegisterReportsMistakes(t *testing.T) {
