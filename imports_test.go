@@ -23,7 +23,8 @@ func TestLibraryPackagesImportOnlyWhatTheyNeed(t *testing.T) {
 	core := append([]string{admission}, cpu...)
 	for name, allowed := range map[string][]string{
 		"priority": nil, "deadline": nil, "lifo": nil,
-		"shed": cpu, "admission": core, "status": core,
+		"shed": cpu, "admission": core,
+		"status":   append([]string{breaker}, core...),
 		"outbound": {breaker},
 		"settings": append([]string{breaker, "golang.org/x/text"}, core...),
 		"httpmw":   append([]string{breaker}, core...),

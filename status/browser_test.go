@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/outbound"
 	"github.com/headgate-go/headgate/shed"
 )
 
@@ -59,10 +60,15 @@ func TestThePageFollowsTheServerInABrowser(t *testing.T) {
 	stats := admission.Stats{
 		Overloaded: true, Queued: 30, CPUThreshold: 0.8,
 		CPU:    shed.Reading{Use: 0.93, Allowance: 1.25, Source: "cgroup v2", AllowanceSource: "parent cgroup v2 quota"},
-		Groups: []admission.GroupStats{{Limit: 17}, {Name: markup, Limit: 8, InFlight: 8, Queued: 30}},
+		Groups: []admission.GroupStats{{Limit: 17}, {Name: markup, Limit: 8, InFlight: 8, Queued: 30, State: "holding", Why: "more gave no gain"}},
 	}
-	page := newPage(fixedController{stats})
+	tax, err := outbound.New(outbound.Config{Name: "tax"})
+	require.NoError(t, err)
+	ctrl := &fixedController{stats}
+	page := newPage(ctrl, tax)
 	require.NoError(t, page.Close())
+	page.Name = "<b>shop</b>"
+	ctrl.stats.Routes = []admission.RouteStats{{Name: "GET /<i>", Refused: 9, Latency: 42 * time.Millisecond}}
 
 	var polls, strays atomic.Int64
 	start := time.Now()
@@ -76,9 +82,9 @@ func TestThePageFollowsTheServerInABrowser(t *testing.T) {
 				http.Error(w, "down", http.StatusBadGateway)
 				return
 			}
-			now := snapshot{start.Add(time.Duration(n) * time.Second), stats}
+			now := snapshot{at: start.Add(time.Duration(n) * time.Second), Stats: stats}
 			now.Load = 1.11 * float64(n)
-			page.record(newSample(&snapshot{}, &now))
+			page.record(&now)
 		}
 		page.ServeHTTP(w, r)
 	}))
@@ -87,13 +93,15 @@ func TestThePageFollowsTheServerInABrowser(t *testing.T) {
 	body, log := render(t, server.URL+"/deep/prefix")
 	assert.NotContains(t, log, ":CONSOLE", "a script error or a breach of the page's own policy")
 	assert.Zero(t, strays.Load(), "the page loaded something else")
-	assert.Equal(t, 6, strings.Count(body, "<canvas"))
+	assert.Equal(t, 7, strings.Count(body, "<canvas"))
 	for _, want := range []string{
 		`u-value">333%<`, `u-value">17<`, `u-value">93%<`, // the legends hold the newest sample
 		`class="overloaded"`,
 		"with 30 waiting because group",
 		"Time of the cgroup v2 against 1.25 CPUs (parent cgroup v2 quota)",
 		`>&lt;img src=x onerror="alert(1)"&gt;</td>`,
+		`>&lt;b&gt;shop&lt;/b&gt;</h1>`, `>GET /&lt;i&gt;</td>`, `>42 ms</td>`, `class="bad" data-label="Refused">100%<`,
+		`>tax</td>`, `data-label="Breaker">closed<`, `>holding</td>`, `>more gave no gain</td>`,
 		"The server is not answering (status 502). This is the state at",
 	} {
 		assert.Contains(t, body, want)

@@ -1,7 +1,7 @@
 package status
 
 import (
-	"time"
+	"strings"
 
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/priority"
@@ -13,17 +13,25 @@ const reportVersion = 1
 // report is the JSON form of the page.
 type report struct {
 	Version    int            `json:"version"`
+	Service    string         `json:"service"`
+	Host       string         `json:"host"`
 	Summary    string         `json:"summary"`
+	Findings   []string       `json:"findings"`
+	Trouble    bool           `json:"trouble"`
 	Mode       admission.Mode `json:"mode"`
 	Overloaded bool           `json:"overloaded"`
 	Pacing     bool           `json:"pacing"`
 	Draining   bool           `json:"draining"`
 	gauges
-	Admitted       map[priority.Level]uint64 `json:"admitted"`
-	Refusals       []refusals                `json:"refusals"`
-	Retries        uint64                    `json:"retries"`
-	IgnoredHeaders uint64                    `json:"ignored_headers"`
-	History        []sample                  `json:"history"`
+	Admitted       map[priority.Level]uint64            `json:"admitted"`
+	Finished       map[string]map[priority.Level]uint64 `json:"finished"`
+	Refusals       []refusals                           `json:"refusals"`
+	Retries        uint64                               `json:"retries"`
+	IgnoredHeaders uint64                               `json:"ignored_headers"`
+	WindowSeconds  float64                              `json:"window_s"`
+	Routes         []route                              `json:"routes"`
+	Dependencies   []dependency                         `json:"dependencies"`
+	History        []sample                             `json:"history"`
 }
 
 // gauges is the state at one moment.
@@ -53,6 +61,8 @@ type group struct {
 	Queued    int     `json:"queued"`
 	LIFO      bool    `json:"lifo"`
 	LatencyMS float64 `json:"latency_ms"`
+	State     string  `json:"state"`
+	Why       string  `json:"why,omitempty"` // left out of the history
 }
 
 // refusals counts one reason since the controller was created.
@@ -63,19 +73,31 @@ type refusals struct {
 	WouldRefuse map[priority.Level]uint64 `json:"would_refuse"`
 }
 
-func newReport(s admission.Stats, config admission.Config, newest sample, history []sample) report {
+func newReport(s *admission.Stats, w *window, findings []finding) report {
 	r := report{
 		Version:        reportVersion,
-		Summary:        summarize(&s, config.MaxConcurrency, newest),
 		Mode:           s.Mode,
 		Overloaded:     s.Overloaded,
 		Pacing:         s.Pacing,
 		Draining:       s.Draining,
-		gauges:         newGauges(&s),
+		gauges:         newGauges(s),
 		Admitted:       byPriority(func(i int) uint64 { return s.Admitted[i] }),
 		Retries:        s.Retries,
 		IgnoredHeaders: s.IgnoredHeaders,
-		History:        history,
+		Finished:       map[string]map[priority.Level]uint64{},
+		WindowSeconds:  w.seconds,
+		Routes:         routeRows(w),
+		Dependencies:   dependencyRows(w),
+	}
+	for _, f := range findings {
+		r.Findings, r.Trouble = append(r.Findings, f.text), r.Trouble || f.trouble
+	}
+	r.Summary = strings.Join(r.Findings, " ")
+	for i, g := range s.Groups {
+		r.Groups[i].Why = g.Why
+	}
+	for outcome := range admission.Outcome(admission.OutcomeCount) {
+		r.Finished[outcome.String()] = byPriority(func(i int) uint64 { return s.Finished[i][outcome] })
 	}
 	for reason := range admission.Reason(admission.ReasonCount) {
 		r.Refusals = append(r.Refusals, refusals{
@@ -109,9 +131,7 @@ func newGauges(s *admission.Stats) gauges {
 		g.CPU.Error = s.CPU.Err.Error()
 	}
 	for _, each := range s.Groups {
-		g.Groups = append(g.Groups, group{each.Name, each.Limit, each.InFlight, each.Queued, each.LIFO, milliseconds(each.Latency)})
+		g.Groups = append(g.Groups, group{each.Name, each.Limit, each.InFlight, each.Queued, each.LIFO, milliseconds(each.Latency), each.State, ""})
 	}
 	return g
 }
-
-func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

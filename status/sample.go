@@ -4,12 +4,20 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/internal/series"
+	"github.com/headgate-go/headgate/outbound"
 	"github.com/headgate-go/headgate/priority"
 )
 
 type snapshot struct {
 	at time.Time
 	admission.Stats
+	dependencies []dependencySnapshot
+}
+
+type dependencySnapshot struct {
+	name string
+	outbound.Stats
 }
 
 // sample is one point of the charts: the gauges at a moment, and the rates,
@@ -20,7 +28,8 @@ type sample struct {
 	Offered     float64            `json:"offered_per_s"`
 	Admitted    float64            `json:"admitted_per_s"`
 	Retries     float64            `json:"retries_per_s"`
-	Refused     map[string]float64 `json:"refused_per_s"` // by reason, without zeros
+	Refused     map[string]float64 `json:"refused_per_s"`  // by reason, without zeros
+	Finished    map[string]float64 `json:"finished_per_s"` // by outcome
 	WouldRefuse float64            `json:"would_refuse_per_s"`
 	MeanWaitMS  float64            `json:"mean_wait_ms"`
 
@@ -31,15 +40,19 @@ type sample struct {
 
 func newSample(before, now *snapshot) sample {
 	seconds := now.at.Sub(before.at).Seconds()
-	rate := func(before, now uint64) float64 { return float64(now-min(before, now)) / seconds }
+	rate := func(before, now uint64) float64 { return float64(series.Increase(before, now)) / seconds }
 	s := sample{
-		Time:    now.at,
-		gauges:  newGauges(&now.Stats),
-		Retries: rate(before.Retries, now.Retries),
-		Refused: map[string]float64{},
+		Time:     now.at,
+		gauges:   newGauges(&now.Stats),
+		Retries:  rate(before.Retries, now.Retries),
+		Refused:  map[string]float64{},
+		Finished: map[string]float64{},
 	}
 	for i, level := range priority.Levels() {
 		s.Admitted += rate(before.Admitted[i], now.Admitted[i])
+		for outcome := range admission.Outcome(admission.OutcomeCount) {
+			s.Finished[outcome.String()] += rate(before.Finished[i][outcome], now.Finished[i][outcome])
+		}
 		for reason := range admission.Reason(admission.ReasonCount) {
 			s.WouldRefuse += rate(before.WouldRefuse[i][reason], now.WouldRefuse[i][reason])
 			refused := rate(before.Refused[i][reason], now.Refused[i][reason])

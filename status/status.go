@@ -1,9 +1,10 @@
-// Package status serves a page that shows what an admission controller is
-// doing, and why.
+// Package status serves a page that shows how a service and its dependencies are
+// doing, and what its admission controller does about it.
 //
-// The page has live charts of the last five minutes of load, limit, queue, CPU
-// and refusals. It loads nothing from anywhere else and can change nothing. It
-// has no authentication, so mount it on an admin port, at any path.
+// The first sentence names the worst trouble. Below it are the busiest routes,
+// the dependencies, the limits, and charts of the last five minutes. The page
+// loads nothing from anywhere else and can change nothing. It has no
+// authentication, so mount it on an admin port, at any path.
 //
 // The same address with ?format=json, or with "Accept: application/json",
 // gives the data as JSON; docs/metrics.md lists the fields.
@@ -12,9 +13,12 @@
 package status
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +26,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/outbound"
 )
 
 const (
@@ -37,22 +42,40 @@ type controller interface {
 
 // Page is the [http.Handler] of the status page. Create it with [New].
 type Page struct {
-	ctrl    controller
-	stop    func()
-	stopped chan struct{}
+	// Name is the service's name on the page. It starts as $OTEL_SERVICE_NAME, or
+	// else the program's name. Change it only before the page is served.
+	Name string
 
-	mu      sync.Mutex
-	history []sample // oldest first
+	host     string
+	ctrl     controller
+	policies []*outbound.Policy
+	stop     func()
+	stopped  chan struct{}
+
+	mu        sync.Mutex
+	history   []sample    // oldest first
+	snapshots []*snapshot // those that span the window, oldest first; never empty
 }
 
-// New returns the controller's page, and starts sampling once a second until
-// Close is called.
-func New(ctrl *admission.Controller) *Page { return newPage(ctrl) }
+// New returns the page for a controller and the policies of the service's
+// dependencies. It samples them once a second until Close is called. A nil
+// policy, as for a dependency that is not configured, is left out.
+func New(ctrl *admission.Controller, dependencies ...*outbound.Policy) *Page {
+	return newPage(ctrl, dependencies...)
+}
 
-func newPage(ctrl controller) *Page {
+func newPage(ctrl controller, dependencies ...*outbound.Policy) *Page {
 	stop := make(chan struct{})
-	p := &Page{ctrl: ctrl, stop: sync.OnceFunc(func() { close(stop) }), stopped: make(chan struct{})}
-	go p.watch(stop, snapshot{time.Now(), ctrl.Stats()})
+	p := &Page{
+		Name:     cmp.Or(os.Getenv("OTEL_SERVICE_NAME"), filepath.Base(os.Args[0])),
+		ctrl:     ctrl,
+		policies: slices.DeleteFunc(slices.Clone(dependencies), func(p *outbound.Policy) bool { return p == nil }),
+		stop:     sync.OnceFunc(func() { close(stop) }),
+		stopped:  make(chan struct{}),
+	}
+	p.host, _ = os.Hostname() // the page does without it
+	p.snapshots = []*snapshot{p.snapshot()}
+	go p.sampleUntil(stop)
 	return p
 }
 
@@ -64,7 +87,7 @@ func (p *Page) Close() error {
 	return nil
 }
 
-func (p *Page) watch(stop <-chan struct{}, before snapshot) {
+func (p *Page) sampleUntil(stop <-chan struct{}) {
 	defer close(p.stopped)
 	// A ticker would fire twice in a row after a pause, and a rate over so
 	// short a span is noise.
@@ -73,30 +96,50 @@ func (p *Page) watch(stop <-chan struct{}, before snapshot) {
 		case <-stop:
 			return
 		case <-time.After(sampleEvery):
+			p.record(p.snapshot())
 		}
-		now := snapshot{time.Now(), p.ctrl.Stats()}
-		p.record(newSample(&before, &now))
-		before = now
 	}
 }
 
-func (p *Page) record(s sample) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.history) == keepSamples {
-		p.history = slices.Delete(p.history, 0, 1)
+func (p *Page) snapshot() *snapshot {
+	s := &snapshot{at: time.Now(), Stats: p.ctrl.Stats()}
+	for _, policy := range p.policies {
+		s.dependencies = append(s.dependencies, dependencySnapshot{policy.Name(), policy.Stats()})
 	}
-	p.history = append(p.history, s)
+	return s
 }
 
-// recent returns a copy of the newest n samples, and the newest alone.
-func (p *Page) recent(n int) (samples []sample, newest sample) {
+func (p *Page) record(now *snapshot) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.history = appendBounded(p.history, newSample(p.snapshots[len(p.snapshots)-1], now), keepSamples)
+	p.snapshots = appendBounded(p.snapshots, now, windowSamples)
+}
+
+// appendBounded drops the oldest item when there are already limit of them.
+func appendBounded[T any](items []T, item T, limit int) []T {
+	if len(items) == limit {
+		items = slices.Delete(items, 0, 1)
+	}
+	return append(items, item)
+}
+
+// report returns the present state, with the newest n samples.
+func (p *Page) report(n int) report {
+	p.mu.Lock()
+	var newest sample
 	if len(p.history) > 0 {
 		newest = p.history[len(p.history)-1]
 	}
-	return append([]sample{}, p.history[max(0, len(p.history)-n):]...), newest
+	history := append([]sample{}, p.history[max(0, len(p.history)-n):]...)
+	before := p.snapshots[0]
+	p.mu.Unlock()
+
+	now := p.snapshot()
+	w := newWindow(before, now)
+	r := newReport(&now.Stats, &w, diagnose(&now.Stats, p.ctrl.Config().MaxConcurrency, newest, &w))
+	r.Service, r.Host, r.History = p.Name, p.host, history
+	return r
 }
 
 // ServeHTTP answers GET and HEAD at whatever path it is given.
@@ -128,8 +171,7 @@ func (p *Page) serveJSON(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	history, newest := p.recent(n)
-	body, err := json.Marshal(newReport(p.ctrl.Stats(), p.ctrl.Config(), newest, history))
+	body, err := json.Marshal(p.report(n))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return

@@ -135,18 +135,18 @@ func TestSummary(t *testing.T) {
 			stats: stats{Load: 3.1, Groups: []admission.GroupStats{{Limit: 4, InFlight: 4, Queued: 1}, {Name: "db", Limit: 8, InFlight: 8, Queued: 30}}},
 			last:  refusing(priority.Critical, admission.QueueFull),
 		},
-		"nothing is refused or delayed: the server is overloaded, and the deadline and CPU rules would refuse 10% of requests": {
+		"nothing is refused or delayed: the server is overloaded, and enforcing would refuse at least 10% of requests": {
 			stats: stats{Mode: admission.Observe, Overloaded: true}, last: sample{Offered: 100, WouldRefuse: 10},
 		},
 	} {
-		assert.Contains(t, summarize(&c.stats, c.ceiling, c.last), want)
+		assert.Contains(t, admissionState(&c.stats, c.ceiling, c.last, &window{}).text, want)
 	}
 }
 
 func BenchmarkJSON(b *testing.B) {
-	ctrl, page := livePage(b)
+	_, page := livePage(b)
 	for range keepSamples {
-		page.record(newSample(&snapshot{}, &snapshot{time.Now(), ctrl.Stats()}))
+		page.record(page.snapshot())
 	}
 	for _, last := range []string{"3", "300"} {
 		b.Run(last, func(b *testing.B) {

@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/priority"
@@ -17,29 +18,39 @@ var meanings = [admission.ReasonCount]string{
 	admission.Closed:       "the controller was closed",
 }
 
-// summarize says in a sentence what the controller is doing and why, given its
-// state, its ceiling and the last second's rates.
-func summarize(s *admission.Stats, ceiling int, last sample) string {
+// admissionState says what the controller is doing and why, given its state, its
+// MaxConcurrency, and the rates of the last second.
+func admissionState(s *admission.Stats, ceiling int, last sample, w *window) finding {
 	load := fmt.Sprintf("load over the last few seconds is %s of capacity", percent(s.Load))
 	if s.CPU.Err != nil {
 		load += ", and CPU use cannot be read, so the CPU rule refuses nothing"
 	}
+	var f finding
 	switch {
 	case s.Draining:
-		return fmt.Sprintf("Shutting down: readiness fails, with %d in flight, %d queued and %d streaming.", s.InFlight, s.Queued, s.Streams)
+		text := fmt.Sprintf("Shutting down: readiness fails, with %d in flight, %d queued and %d streaming.", s.InFlight, s.Queued, s.Streams)
+		return finding{text: text, harm: math.Inf(1)}
 	case s.Mode == admission.Off:
-		return "Admitting everything and measuring nothing, because the mode is off."
+		f.text = "Admitting everything and measuring nothing, because the mode is off."
 	case s.Mode == admission.Observe:
-		return fmt.Sprintf("Observing only, so nothing is refused or delayed: %s; %s.", observation(s, last), load)
+		f.text = fmt.Sprintf("Observing only, so nothing is refused or delayed: %s; %s.", observation(s, last), load)
+		if f.trouble = s.Overloaded || s.Pacing; f.trouble {
+			f.harm = last.Offered // an overload that nothing holds back slows every request
+		}
 	case last.turnedAway > 0:
-		return fmt.Sprintf("Refusing %s of requests (%s) because %s; %s.",
-			percent(last.turnedAway/last.Offered), levelsUpTo(last.highest), refusalCause(s, ceiling, last), load)
+		f = finding{trouble: true, harm: last.turnedAway, text: fmt.Sprintf("Refusing %s of requests (%s) because %s; %s.",
+			percent(last.turnedAway/last.Offered), levelsUpTo(last.highest), refusalCause(s, ceiling, last, w), load)}
 	case s.Queued > 0:
-		return fmt.Sprintf("Queueing but refusing nothing, with %d waiting because %s; %s.", s.Queued, bottleneck(s, ceiling), load)
+		f = finding{trouble: true, text: fmt.Sprintf("Queueing but refusing nothing, with %d waiting because %s; %s.", s.Queued, bottleneck(s, ceiling, w), load)}
 	case last.Offered == 0 && s.InFlight == 0 && s.CPU.Err == nil:
-		return "Idle: no request has arrived in the last second."
+		f.text = "Idle: no request has arrived in the last second."
+	default:
+		f.text = fmt.Sprintf("Admitting everything, because there is room now; %s.", load)
 	}
-	return fmt.Sprintf("Admitting everything, because there is room now; %s.", load)
+	if f.trouble {
+		f.text += heaviestRoute(w.routes)
+	}
+	return f
 }
 
 func observation(s *admission.Stats, last sample) string {
@@ -50,13 +61,13 @@ func observation(s *admission.Stats, last sample) string {
 		state = "the server is overloaded"
 	}
 	if last.WouldRefuse > 0 && last.Offered > 0 {
-		state += fmt.Sprintf(", and the deadline and CPU rules would refuse %s of requests", percent(last.WouldRefuse/last.Offered))
+		state += fmt.Sprintf(", and enforcing would refuse at least %s of requests", percent(last.WouldRefuse/last.Offered))
 	}
 	return state
 }
 
 // refusalCause explains the commonest reason.
-func refusalCause(s *admission.Stats, ceiling int, last sample) string {
+func refusalCause(s *admission.Stats, ceiling int, last sample, w *window) string {
 	var commonest admission.Reason
 	for reason := range admission.Reason(admission.ReasonCount) {
 		if reason != admission.Canceled && last.Refused[reason.String()] > last.Refused[commonest.String()] {
@@ -65,7 +76,7 @@ func refusalCause(s *admission.Stats, ceiling int, last sample) string {
 	}
 	switch {
 	case commonest == admission.QueueTimeout, commonest == admission.QueueFull:
-		return bottleneck(s, ceiling)
+		return bottleneck(s, ceiling, w)
 	case commonest == admission.CPU && s.CPU.Use > s.CPUThreshold:
 		return fmt.Sprintf("CPU use is %s of the allowance, against a threshold of %s", percent(s.CPU.Use), percent(s.CPUThreshold))
 	default:
@@ -74,9 +85,9 @@ func refusalCause(s *admission.Stats, ceiling int, last sample) string {
 }
 
 // bottleneck says what requests wait for.
-func bottleneck(s *admission.Stats, ceiling int) string {
+func bottleneck(s *admission.Stats, ceiling int, w *window) string {
 	if ceiling > 0 && s.InFlight >= ceiling {
-		return fmt.Sprintf("the configured ceiling of %d in flight is reached", ceiling)
+		return fmt.Sprintf("the configured ceiling of %d in flight is reached", ceiling) + waitingFor(s, w)
 	}
 	var full admission.GroupStats
 	for _, g := range s.Groups {
@@ -86,9 +97,9 @@ func bottleneck(s *admission.Stats, ceiling int) string {
 	}
 	switch {
 	case full.Name != "":
-		return fmt.Sprintf("group %.60q is at its adaptive limit of %d in flight", full.Name, full.Limit)
+		return fmt.Sprintf("group %.60q is at its adaptive limit of %d in flight", full.Name, full.Limit) + waitingFor(s, w)
 	case full.Limit > 0:
-		return fmt.Sprintf("the adaptive limit of %d in flight is reached", full.Limit)
+		return fmt.Sprintf("the adaptive limit of %d in flight is reached", full.Limit) + waitingFor(s, w)
 	case s.Pacing:
 		return "the CPU has a backlog, so starts are paced"
 	}

@@ -5,12 +5,12 @@
   const levels = ["low", "normal", "high", "critical"];
   const [blue, green, red, amber, purple, teal, grey, pink] =
     ["#2f7ed8", "#22a06b", "#e0483e", "#e39410", "#9a63d4", "#17a2b8", "#8a94a3", "#d6569f"];
-  const reasonColors = [red, purple, amber, blue, teal, grey, green];
+  const reasonColors = [red, purple, amber, blue, teal, grey, green, "#8c6239"];
 
   const byId = (id) => document.getElementById(id);
   const number = (v) => v.toLocaleString("en", { maximumFractionDigits: v < 10 ? 2 : 0 });
   const compact = (v) => v.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
-  const percent = (v) => `${Math.round(100 * v)}%`;
+  const percent = (v) => (v > 0 && v < 0.005 ? "<1%" : `${Math.round(100 * v)}%`);
   const millis = (v) => `${number(v)} ms`;
   const groupLabel = (name) => name || "(unnamed)";
   const pickedGroup = (sample) => sample.groups.find((g) => g.name === byId("group").value);
@@ -20,12 +20,20 @@
     return Object.assign(document.createElement(tag), { textContent: text, className });
   }
 
-  function fillTable(id, head, rows) {
-    byId(id).replaceChildren(...[head, ...rows].map((cells, i) => {
-      const row = document.createElement("tr");
-      row.append(...cells.map((cell) => element(i ? "td" : "th", cell)));
-      return row;
-    }));
+  // A column has a label, a function that gives a row's text, and optionally one
+  // that says whether to mark it as bad.
+  function fillTable(id, columns, rows) {
+    const line = (cell) => {
+      const tr = document.createElement("tr");
+      tr.append(...columns.map(cell));
+      return tr;
+    };
+    const head = line((c) => element("th", c.label, c.prose ? "prose" : ""));
+    byId(id).replaceChildren(...(rows.length ? [head] : []), ...rows.map((row) => line((c) => {
+      const td = element("td", c.of(row), c.prose ? "prose" : c.bad?.(row) ? "bad" : "");
+      td.dataset.label = c.label;
+      return td;
+    })));
   }
 
   // chart mounts a plot of lines, and returns the function that gives it samples.
@@ -79,8 +87,10 @@
       { label: "admitted", color: green, of: (s) => s.admitted_per_s },
       { label: "retries", color: amber, of: (s) => s.retries_per_s },
     ]),
+    chart("outcomes", number, Object.entries({ succeeded: green, declined: grey, failed: red, abandoned: amber })
+      .map(([outcome, color]) => ({ label: outcome, color, of: (s) => s.finished_per_s[outcome] }))),
     chart("refusals", number, [
-      ...reasons.map((reason, i) => ({ label: reason, color: reasonColors[i], of: (s) => s.refused_per_s[reason] ?? 0 })),
+      ...reasons.map((reason, i) => ({ label: reason, color: reasonColors[i % reasonColors.length], of: (s) => s.refused_per_s[reason] ?? 0 })),
       { label: "would refuse", color: pink, dashed: true, of: (s) => s.would_refuse_per_s },
     ]),
     chart("limit", number, [
@@ -99,27 +109,84 @@
     ]),
   ];
 
+  const shareColumn = (label, key) => ({ label, of: (row) => percent(row[key]), bad: (row) => row[key] >= 0.02 });
+  const rateColumn = (label, key) => ({ label, of: (row) => number(row[key]) });
+  const latencyColumn = (label, key) => ({ label, of: (row) => (row[key] ? millis(row[key]) : "unknown") });
+
+  const routeColumns = [
+    { label: "Route", of: (r) => groupLabel(r.name) + (r.group ? ` (group ${r.group})` : "") },
+    rateColumn("Requests/s", "requests_per_s"),
+    shareColumn("Refused", "refused_share"),
+    shareColumn("Failed", "failed_share"),
+    shareColumn("Timed out", "abandoned_share"),
+    { label: "Share of time", of: (r) => percent(r.time_share) },
+    latencyColumn("Latency", "latency_ms"),
+    latencyColumn("Without load", "baseline_ms"),
+    { label: "Under the limit", of: (r) => (r.limited ? "yes" : "no") },
+  ];
+  const dependencyColumns = [
+    { label: "Dependency", of: (d) => d.name },
+    rateColumn("Calls/s", "calls_per_s"),
+    shareColumn("Failed", "failed_share"),
+    { label: "Main reason", of: (d) => d.reason ?? "none" },
+    { label: "Breaker", of: (d) => d.breaker, bad: (d) => d.breaker !== "closed" },
+    { label: "Retry budget", of: (d) => number(Math.floor(d.retry_budget)), bad: (d) => d.retry_budget < 1 },
+    rateColumn("Retries/s", "retries_per_s"),
+    rateColumn("Fallbacks/s", "degraded_per_s"),
+    { label: "In flight", of: (d) => `${d.in_flight} of ${d.max_concurrency}`, bad: (d) => d.in_flight >= d.max_concurrency },
+  ];
+  const groupColumns = [
+    { label: "Group", of: (g) => groupLabel(g.name) },
+    { label: "Limit", of: (g) => g.limit || "none" },
+    { label: "In flight", of: (g) => g.in_flight },
+    { label: "Waiting", of: (g) => g.queued },
+    { label: "Order", of: (g) => (g.lifo ? "newest first" : "oldest first"), bad: (g) => g.lifo },
+    latencyColumn("Latency", "latency_ms"),
+    { label: "State", of: (g) => g.state },
+    { label: "Why", prose: true, of: (g) => g.why ?? "" },
+  ];
+  const totalColumns = [
+    { label: "Requests", of: ([name]) => name },
+    { label: "Meaning", prose: true, of: ([, meaning]) => meaning },
+    ...levels.map((level) => ({ label: level, of: ([, , counts]) => number(counts[level]) })),
+  ];
+  const outcomeMeanings = {
+    succeeded: "answered",
+    declined: "answered with the caller's error, such as a 4xx",
+    failed: "ended in a server error or a panic",
+    abandoned: "timed out, or the caller left, while running",
+  };
+
+  function showTables(report) {
+    const span = `Over the last ${Math.round(report.window_s)} s`;
+    byId("routes-note").textContent = report.routes.length
+      ? `${span}. Failed and timed out are shares of the admitted requests.` : `${span} no request has ended.`;
+    fillTable("routes", routeColumns, report.routes);
+    byId("dependencies-note").textContent = report.dependencies.length ? `${span}.` : "No outbound policy was given to status.New.";
+    fillTable("dependencies", dependencyColumns, report.dependencies);
+    fillTable("groups", groupColumns, report.groups);
+    byId("totals").textContent = `${number(report.retries)} requests were retries; ` +
+      `${number(report.ignored_headers)} had headers ignored because the caller is not trusted`;
+    fillTable("reasons", totalColumns, [
+      ["admitted", "", report.admitted],
+      ...Object.entries(outcomeMeanings).map(([outcome, meaning]) => [outcome, meaning, report.finished[outcome]]),
+      ...report.refusals.map((r) => [`refused: ${r.reason}`, r.meaning, r.refused]),
+      ...report.refusals.map((r) => [`would refuse: ${r.reason}`, "admitted in observe mode", r.would_refuse]),
+    ].filter(([, , counts]) => levels.some((level) => counts[level])));
+  }
+
   function showState(report) {
     const { cpu } = report;
-    byId("summary").textContent = report.summary;
+    document.title = `${report.trouble ? "⚠ " : ""}${report.service}: Headgate status`;
+    byId("service").textContent = report.service;
+    byId("host").textContent = report.host;
+    byId("summary").className = report.trouble ? "trouble" : "";
+    byId("summary").replaceChildren(...report.findings.map((text) => element("p", text)));
     byId("badges").replaceChildren(...[report.mode, ...["overloaded", "pacing", "draining"].filter((flag) => report[flag])]
       .map((word) => element("span", word, word)));
     byId("cpu-source").textContent = cpu.error ?? (cpu.source
       ? `Time of the ${cpu.source} against ${number(cpu.allowance)} CPU${cpu.allowance === 1 ? "" : "s"} (${cpu.allowance_source})`
       : "Not measured yet");
-    byId("totals").textContent = `${number(report.retries)} requests were retries; ` +
-      `${number(report.ignored_headers)} had headers from an untrusted caller ignored`;
-    const counts = (byLevel) => levels.map((level) => number(byLevel[level]));
-    fillTable("reasons", ["Decision", "Meaning", ...levels], [
-      ["admitted", "", ...counts(report.admitted)],
-      ...report.refusals.map((r) => [r.reason, r.meaning, ...counts(r.refused)]),
-      ...report.refusals.filter((r) => levels.some((level) => r.would_refuse[level]))
-        .map((r) => [`would refuse: ${r.reason}`, "admitted in observe mode", ...counts(r.would_refuse)]),
-    ]);
-    fillTable("groups", ["Group", "Limit", "In flight", "Waiting", "Order", "Usual latency"], report.groups.map((g) => [
-      groupLabel(g.name), g.limit || "none", g.in_flight, g.queued,
-      g.lifo ? "newest first" : "oldest first", g.latency_ms ? millis(g.latency_ms) : "unknown",
-    ]));
     const picker = byId("group");
     for (const { name } of report.groups) {
       if (![...picker.options].some((option) => option.value === name)) picker.add(new Option(groupLabel(name), name));
@@ -144,6 +211,7 @@
       const from = Date.parse(report.history[0]?.time);
       history = [...history.filter((s) => !(Date.parse(s.time) >= from)), ...report.history].slice(-keepSamples);
       showState(report);
+      showTables(report);
       charts ??= mountCharts(report.refusals.map((r) => r.reason));
       draw();
       answeredAt = askedAt;

@@ -1,0 +1,161 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/internal/series"
+	"github.com/headgate-go/headgate/outbound"
+)
+
+const (
+	// Failures are reported from this count and share on. Every service has a few.
+	minFailures     = 3
+	minFailureShare = 0.02
+	// A route is reported as slow at this multiple of its baseline, if a person
+	// would notice the difference.
+	slowFactor = 3
+	minSlowBy  = 50 * time.Millisecond
+	// minPileUp is the least rise in requests in flight that is reported as a hang.
+	minPileUp = 10
+)
+
+// A finding is one sentence of the summary.
+type finding struct {
+	text    string
+	trouble bool
+	// harm is the number of requests affected in each second.
+	harm float64
+}
+
+// diagnose returns the summary's sentences, the worst trouble first.
+func diagnose(s *admission.Stats, ceiling int, last sample, w *window) []finding {
+	all := slices.Concat(failingDependencies(w), failingRequests(w), slowRequests(s, w),
+		[]finding{admissionState(s, ceiling, last, w)})
+	slices.SortStableFunc(all, func(a, b finding) int { return cmp.Compare(b.harm, a.harm) })
+	return all
+}
+
+func notable(failed, total uint64) bool {
+	return failed >= minFailures && share(failed, total) >= minFailureShare
+}
+
+func failingDependencies(w *window) (found []finding) {
+	for _, d := range w.dependencies {
+		if d.now.Breaker != outbound.BreakerOpen && !notable(d.failed, d.calls) {
+			continue
+		}
+		text := fmt.Sprintf("Dependency %q %s", d.name, dependencyTrouble(d))
+		if d.failed > 0 {
+			text += fmt.Sprintf(": %s of calls failed %s", percent(share(d.failed, d.calls)), w.span())
+		}
+		if d.degraded > 0 {
+			text += ", and a fallback is answering for it"
+		}
+		// A failed call usually fails its request too. Counting it twice puts the
+		// cause before the effect.
+		found = append(found, finding{text + ".", true, 2 * w.rate(d.failed)})
+	}
+	return found
+}
+
+func dependencyTrouble(d dependencyWindow) string {
+	switch {
+	case d.now.Breaker == outbound.BreakerOpen, d.commonest == outbound.ReasonBreakerOpen:
+		return "is down or too slow, so its circuit breaker has opened"
+	case d.commonest == outbound.ReasonTimeout:
+		return "is timing out"
+	case d.commonest == outbound.ReasonRefused:
+		return "is overloaded and refusing calls"
+	case d.commonest == outbound.ReasonBulkheadFull:
+		return fmt.Sprintf("has filled its bulkhead of %d calls at once", d.now.MaxConcurrency)
+	}
+	return "is failing"
+}
+
+// failingRequests names the route with the most failures. The counts of a route
+// are estimates, so the exact totals must bear them out.
+func failingRequests(w *window) []finding {
+	failed := w.finished.unsuccessful()
+	var worst outcomes
+	var name string
+	for _, a := range w.routes {
+		if o := outcomes(a.Finished); notable(o.unsuccessful(), o.total()) && o.unsuccessful() > worst.unsuccessful() {
+			worst, name = o, a.Route.Name
+		}
+	}
+	overall := percent(share(failed, w.finished.total()))
+	var text string
+	switch {
+	case name != "" && failed >= minFailures:
+		text = fmt.Sprintf("Route %.80q is failing: %s of its admitted requests %s %s (%s over all routes).",
+			name, percent(share(worst.unsuccessful(), worst.total())), howTheyEnded(worst), w.span(), overall)
+	case notable(failed, w.finished.total()):
+		text = fmt.Sprintf("Requests are failing: %s of those admitted %s %s.", overall, howTheyEnded(w.finished), w.span())
+	default:
+		return nil
+	}
+	return []finding{{text, true, w.rate(failed)}}
+}
+
+func howTheyEnded(o outcomes) string {
+	switch {
+	case o[admission.Abandoned] == 0:
+		return "ended in a server error"
+	case o[admission.Failed] == 0:
+		return "timed out or lost their caller"
+	}
+	return "ended in a server error or timed out"
+}
+
+// slowRequests reports handlers that hang or have slowed, which may fail nothing yet.
+func slowRequests(s *admission.Stats, w *window) []finding {
+	if w.piledUp >= minPileUp && uint64(w.piledUp) > w.finished.total() {
+		text := fmt.Sprintf("Requests are piling up: %d were admitted and %d finished %s%s.", w.admitted, w.finished.total(), w.span(), waitingFor(s, w))
+		return []finding{{text, true, w.rate(uint64(w.piledUp))}}
+	}
+	for _, a := range w.routes {
+		r := a.Route
+		if a.Requests() > 0 && r.Baseline > 0 && r.Latency >= max(slowFactor*r.Baseline, r.Baseline+minSlowBy) {
+			text := fmt.Sprintf("%s is slow: it takes %.0f ms, against %.3g ms without load%s.",
+				routeName(r.Name), milliseconds(r.Latency), milliseconds(r.Baseline), waitingFor(s, w))
+			return []finding{{text: text, trouble: true}}
+		}
+	}
+	return nil
+}
+
+func routeName(name string) string {
+	if name == "" {
+		return "The unnamed route"
+	}
+	return fmt.Sprintf("Route %.80q", name)
+}
+
+// waitingFor names the dependency, if any, that most requests in flight are calling.
+func waitingFor(s *admission.Stats, w *window) string {
+	var busiest dependencyWindow
+	for _, d := range w.dependencies {
+		if d.now.InFlight > busiest.now.InFlight {
+			busiest = d
+		}
+	}
+	if 2*busiest.now.InFlight <= max(s.InFlight, 2) {
+		return ""
+	}
+	return fmt.Sprintf(", with %d calls waiting for dependency %q", busiest.now.InFlight, busiest.name)
+}
+
+// heaviestRoute names the route, if any, that has most of the work.
+func heaviestRoute(routes []series.Activity) string {
+	if len(routes) < 2 || routes[1].Requests() == 0 || max(routes[0].RequestShare, routes[0].TimeShare) <= 0.5 {
+		return ""
+	}
+	a := routes[0]
+	return fmt.Sprintf(" %s has %s of the requests and %s of the handlers' time.", routeName(a.Route.Name), percent(a.RequestShare), percent(a.TimeShare))
+}
+
+func (w *window) span() string { return fmt.Sprintf("in the last %.0f s", max(w.seconds, 1)) }
