@@ -73,7 +73,7 @@ func parseSize(text string) (int64, error) {
 }
 
 func parseCount(text string) (int, error) {
-	n, err := strconv.Atoi(text)
+	n, err := strconv.Atoi(strings.TrimSuffix(text, ".0"))
 	if err != nil || n < 0 {
 		return 0, errors.New("want a whole number, 0 or more, in digits only")
 	}

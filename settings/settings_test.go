@@ -28,7 +28,7 @@ func TestJSONChangesOnlyWhatItNames(t *testing.T) {
 	}, server)
 
 	var client outbound.Config
-	require.NoError(t, FromJSON([]byte(`{"name":"tax","internal":true,"call_timeout":"2s","max_attempts":"3"}`), &client))
+	require.NoError(t, FromJSON([]byte(`{"name":"tax","internal":true,"call_timeout":"2s","max_attempts":3.0}`), &client))
 	assert.Equal(t, outbound.Config{Name: "tax", Internal: true, CallTimeout: 2 * time.Second, MaxAttempts: 3}, client)
 }
 
