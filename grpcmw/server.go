@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/decision"
 	"github.com/headgate-go/headgate/internal/serve"
 	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/priority"
@@ -50,6 +51,9 @@ type Config struct {
 	// Tap is the application's own tap, which runs before Headgate's. It goes
 	// here because a server can have only one [grpc.InTapHandle].
 	Tap tap.ServerInHandle
+	// OnDecision is called when a call has been admitted or refused, before its
+	// handler runs. It must not block. Use it to annotate a span.
+	OnDecision func(context.Context, decision.Record)
 }
 
 // ServerOptions returns the options that put a server behind ctrl: both
@@ -90,7 +94,9 @@ type guard struct {
 }
 
 func newGuard(ctrl *admission.Controller, config Config) *guard {
-	return &guard{config: config, ctrl: ctrl, admitter: serve.NewAdmitter(ctrl)}
+	admitter := serve.NewAdmitter(ctrl)
+	admitter.OnDecision = config.OnDecision
+	return &guard{config: config, ctrl: ctrl, admitter: admitter}
 }
 
 func (g *guard) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/decision"
 	"github.com/headgate-go/headgate/internal/serve"
 	"github.com/headgate-go/headgate/priority"
 )
@@ -44,12 +45,16 @@ type Config struct {
 	// TooManyRequests answers every refusal with 429 in place of 503 or 504, for
 	// proxies that eject a server for its 5xx answers.
 	TooManyRequests bool
+	// OnDecision is called when a request has been admitted or refused, before its
+	// handler runs. It must not block. Use it to annotate a span.
+	OnDecision func(context.Context, decision.Record)
 }
 
 // New returns middleware that runs a request only once ctrl has admitted it.
 // Put it inside tracing and panic recovery, and before authentication.
 func New(ctrl *admission.Controller, config Config) func(http.Handler) http.Handler {
 	admitter, shapes := serve.NewAdmitter(ctrl), newShapeTable()
+	admitter.OnDecision = config.OnDecision
 	config.ProbePaths = slices.Clone(config.ProbePaths)
 	if config.ProbePaths == nil {
 		config.ProbePaths = []string{"/healthz", "/livez", "/readyz", "/health", "/ready"}

@@ -2,16 +2,22 @@ package serve
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/decision"
 	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/priority"
 )
 
 // Admitter takes one middleware's requests to a controller.
 type Admitter struct {
+	// OnDecision, if set, is told of each request that is admitted or refused.
+	OnDecision func(context.Context, decision.Record)
+
 	ctrl    *admission.Controller
 	monitor ioMonitor
+	ignored atomic.Uint64 // requests whose headers were not believed
 }
 
 // NewAdmitter returns an admitter, which needs no closing. A nil controller
@@ -27,9 +33,13 @@ func NewAdmitter(ctrl *admission.Controller) *Admitter {
 // not been counted in any way.
 func (a *Admitter) Screen(ctx context.Context, r *Request) error {
 	err := a.ctrl.Screen(ctx, r.Request)
-	if err != nil && r.countsAsIgnored() {
-		a.ctrl.CountIgnoredHeader()
+	if err == nil {
+		return nil
 	}
+	if r.countsAsIgnored() {
+		a.countIgnored()
+	}
+	a.report(ctx, captureOf(ctx), r, 0, err)
 	return err
 }
 
@@ -38,12 +48,9 @@ func (a *Admitter) Screen(ctx context.Context, r *Request) error {
 // onQueue is [admission.Request.OnQueue]; stored in r it would be allocated.
 func (a *Admitter) Admit(wait, parent context.Context, r *Request, call *Call, onQueue func()) error {
 	if r.countsAsIgnored() {
-		a.ctrl.CountIgnoredHeader()
+		a.countIgnored()
 	}
-	// The deadline goes in the request, so that a refusal costs no timer.
-	request := r.Request
-	request.OnQueue = onQueue
-	permit, err := a.ctrl.Acquire(wait, request)
+	permit, err := a.acquire(wait, parent, r, onQueue)
 	if err != nil {
 		return err
 	}
