@@ -23,7 +23,7 @@ func TestLibraryPackagesImportOnlyWhatTheyNeed(t *testing.T) {
 	core := append([]string{admission}, cpu...)
 	for name, allowed := range map[string][]string{
 		"priority": nil, "deadline": nil, "lifo": nil,
-		"shed": cpu, "admission": core,
+		"shed": cpu, "admission": core, "tlsmw": core,
 		"status":   append([]string{breaker}, core...),
 		"outbound": {breaker},
 		"settings": append([]string{breaker, "golang.org/x/text"}, core...),
