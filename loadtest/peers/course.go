@@ -19,9 +19,8 @@ type course interface {
 const (
 	calmLoad = 0.7
 	leadIn   = time.Second
-	// What a peer that watches a smoothed CPU figure is given on top.
-	timeToNotice  = 8 * time.Second
-	timeToRecover = 12 * time.Second
+	// overloadLength lets a guard settle in the first half.
+	overloadLength = 8 * time.Second
 )
 
 // overload holds a load, by default after a calm spell.
@@ -42,9 +41,6 @@ func (o overload) window(t *trial) (from, to time.Duration) {
 	from = o.skip
 	if !o.cold {
 		from += leadIn
-		if t.slowToReact() {
-			from += timeToNotice
-		}
 	}
 	return from, from + t.stretched(o.length)
 }
@@ -63,8 +59,9 @@ func (o overload) run(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 	from, to := o.window(t)
-	stages := []engine.Stage{{Duration: to, Rate: o.load * capacity}}
+	stages, warmUp := []engine.Stage{{Duration: to, Rate: o.load * capacity}}, coldCPU
 	if !o.cold {
+		warmUp = cpuWatchers[t.guard].trigger
 		stages = []engine.Stage{{Duration: leadIn, Rate: calmLoad * capacity}, {Duration: to - leadIn, Rate: o.load * capacity}}
 	}
 	if o.slowdown > 0 {
@@ -74,7 +71,7 @@ func (o overload) run(ctx context.Context, t *trial) (figures, error) {
 		}
 	}
 
-	result, err := t.against(ctx, !o.cold, func(server *process, plan engine.Plan) (*engine.Result, error) {
+	result, err := t.against(ctx, warmUp, func(server *process, plan engine.Plan) (*engine.Result, error) {
 		plan.Stages = stages
 		if o.vegeta {
 			return attack(ctx, plan)
@@ -136,7 +133,7 @@ func (healthy) run(ctx context.Context, t *trial) (figures, error) {
 		return nil, err
 	}
 	spell := t.stretched(healthySpell)
-	result, err := t.against(ctx, true, func(_ *process, plan engine.Plan) (*engine.Result, error) {
+	result, err := t.against(ctx, calmCPU, func(_ *process, plan engine.Plan) (*engine.Result, error) {
 		// So near the capacity p99 follows the bursts, so all get the same ones.
 		plan.Seed = 1
 		plan.Stages = []engine.Stage{{Duration: spell, Rate: calmLoad * capacity}, {Duration: spell, Rate: 0.85 * capacity}}
@@ -161,8 +158,8 @@ const pause = 2 * time.Second
 
 // watch is how long after the pause an unhealthy server is given up on.
 func (storm) watch(t *trial) time.Duration {
-	if t.slowToReact() {
-		return t.stretched(3*time.Second) + timeToRecover
+	if t.workload().cpuBound {
+		return t.stretched(15 * time.Second) // a peer's smoothed CPU figure moves slowly
 	}
 	return t.stretched(3 * time.Second)
 }
@@ -176,7 +173,7 @@ func (s storm) run(ctx context.Context, t *trial) (figures, error) {
 	}
 	const resumed = leadIn + pause
 	giveUp := resumed + s.watch(t)
-	result, err := t.against(ctx, true, func(server *process, plan engine.Plan) (*engine.Result, error) {
+	result, err := t.against(ctx, calmCPU, func(server *process, plan engine.Plan) (*engine.Result, error) {
 		ctx, decided := context.WithCancel(ctx)
 		defer decided()
 		plan.Callers = engine.Immediate
@@ -212,7 +209,7 @@ type closedLoop struct{}
 func (closedLoop) estimate(t *trial) time.Duration { return t.stretched(2 * time.Second) }
 
 func (c closedLoop) run(ctx context.Context, t *trial) (figures, error) {
-	server, err := t.start(ctx, t.spec(false))
+	server, err := t.start(ctx, t.spec(coldCPU))
 	if err != nil {
 		return nil, err
 	}
@@ -229,7 +226,7 @@ func (c closedLoop) run(ctx context.Context, t *trial) (figures, error) {
 // half of the capacity is left as goodput.
 type survival struct{}
 
-var survivalStep = overload{length: 2 * time.Second}
+var survivalStep = overload{length: overloadLength}
 
 func (survival) estimate(t *trial) time.Duration {
 	if t.guard == headgate {

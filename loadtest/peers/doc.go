@@ -24,18 +24,25 @@
 // Capacity is what the bare server finishes in a closed loop, measured once for
 // each workload and protocol. Goodput is the answers that arrive in time, as a
 // share of it; p99 is of those answers. An overload follows a second at 0.7 of
-// capacity and is measured from its first instant; a settled figure is of its
-// second half.
+// capacity, lasts 8 s and is measured from its first instant; a settled figure is
+// of its second half. All guards are measured over the same window, three times.
 //
 // In a storm 400 pods offer 0.7 of capacity and retry any failure three times at
 // once, and the server is stopped for 2 s. It has recovered when 99% of each
 // 100 ms of requests succeed at the first attempt, for two seconds running. The
-// trial ends then, or when it is still unhealthy 3 s after the pause.
+// trial ends then, or when it is still unhealthy 15 s after the pause (3 s on the
+// pool workload). Each storm is also run with one shared pool of HTTP/1.1
+// connections in place of the pods. Headgate runs ten times, and its worst counts too.
+//
+// In rows 21 to 27 callers send no deadline, and each kind of request has its own
+// callers and rate. Rows 25 and 26 run the server in a cgroup of 512 MiB, which
+// needs root; GOMEMLIMIT, where it is set, is 90% of that.
 //
 // # Guards
 //
-// Headgate has the zero admission.Config, its metrics are registered, and its
-// middleware trusts the generator's headers. The semaphore refuses at once beyond
+// Headgate has the zero admission.Config, its metrics are registered, its
+// middleware trusts the generator's headers, and over TLS it has tlsmw.
+// The semaphore refuses at once beyond
 // a limit that is chosen for each workload. The peers run on their defaults with
 // logging off, get a context with the caller's deadline, and are told of timeouts:
 //
@@ -44,12 +51,14 @@
 //   - go-zero and aegis: their CPU-triggered shedders. Both read the cgroup at
 //     /sys/fs/cgroup, so they get one with a one-CPU quota, mounted there in a
 //     private namespace; that needs root. Their CPU figures move slowly. On
-//     CPU-bound workloads the server therefore spins until the figure reads 70%,
-//     an overload gets 8 s to be noticed before it is measured, and a storm is
-//     watched for 12 s longer. A trial in which the figure does not move is marked
+//     CPU-bound workloads the server therefore spins first: before an overload
+//     until the figure reaches the peer's trigger, and otherwise until it reads
+//     70%. A trial in which the figure does not move is marked
 //     as not comparable.
 //   - vegas and vegas-lifo: go-concurrency-limits, without and with its LIFO
 //     queue, which drops waiters whose context has ended.
+//   - polling, in rows 25 and 26: a limiter that reads the heap's size each second,
+//     written after the OpenTelemetry Collector's.
 //
 // The best peer of a scenario is the library with the best first figure; where
 // several tie, a target is judged against the one that is hardest to beat. Unless

@@ -24,12 +24,25 @@ const (
 	busyP99         figure = "p99 at 0.85"
 	calmSuccess     figure = "calm group"
 	throughput      figure = "throughput"
+	perRequest      figure = "time per request"
+	cheapSuccess    figure = "cheap"
+	settledSuccess  figure = "settled success"
+	alive           figure = "alive"
+	largeServed     figure = "large"
+	newSuccess      figure = "new connections"
 	survived        figure = "survived"
 	holdsAt         figure = "holds at"
 	fallsAt         figure = "falls behind at"
 )
 
 type figures map[figure]float64
+
+// derive adds the figures that follow from others.
+func (f figures) derive() {
+	if f[throughput] > 0 {
+		f[perRequest] = 1e6 / f[throughput]
+	}
+}
 
 // never is the time of something that did not happen. JSON has no infinity.
 const never = math.MaxFloat32
@@ -54,10 +67,13 @@ var units = map[figure]unit{
 	aboveLow: finePercent, busyAboveLow: finePercent, calmSuccess: finePercent,
 	p99: milliseconds, settledP99: milliseconds, busyP99: milliseconds,
 	throughput: perSecond, holdsAt: perSecond, fallsAt: perSecond,
-	slowdown: {suffix: "x", decimals: 2, lowerIsBetter: true, tieRelative: 0.1},
-	recovery: {suffix: " s", decimals: 1, lowerIsBetter: true, tieAbsolute: 0.1},
-	refused:  {lowerIsBetter: true},
-	survived: {suffix: "x"},
+	slowdown:     {suffix: "x", decimals: 2, lowerIsBetter: true, tieRelative: 0.1},
+	recovery:     {suffix: " s", decimals: 1, lowerIsBetter: true, tieAbsolute: 0.1},
+	cheapSuccess: finePercent, settledSuccess: finePercent, newSuccess: percent, alive: {suffix: "%"},
+	largeServed: {suffix: "/s", decimals: 1, tieRelative: 0.1},
+	perRequest:  {suffix: " µs", decimals: 1, lowerIsBetter: true, tieRelative: 0.03},
+	refused:     {lowerIsBetter: true},
+	survived:    {suffix: "x"},
 }
 
 func (f figure) number(v float64) string {
@@ -95,6 +111,8 @@ type target struct {
 	slack     float64
 	// theirs is the reference's figure, if it is not the same one.
 	theirs figure
+	// worst bounds every run, and not the median.
+	worst bool
 }
 
 // bestPeer is a reference that stands for the library with the best first figure.
@@ -102,6 +120,8 @@ type target struct {
 const bestPeer = "best peer"
 
 func fixed(f figure, bound float64) target { return target{figure: f, bound: bound} }
+
+func always(f figure, bound float64) target { return target{figure: f, bound: bound, worst: true} }
 
 func relative(f figure, factor float64, reference string) target {
 	return target{figure: f, bound: factor, reference: reference}
@@ -115,10 +135,14 @@ func (t target) relation() string {
 }
 
 func (t target) String() string {
-	if t.reference == "" {
-		return fmt.Sprintf("%s %s %s", t.figure, t.relation(), t.figure.format(t.bound))
+	name := string(t.figure)
+	if t.worst {
+		name = "worst " + name
 	}
-	text := fmt.Sprintf("%s %s %.3g x %s", t.figure, t.relation(), t.bound, t.reference)
+	if t.reference == "" {
+		return fmt.Sprintf("%s %s %s", name, t.relation(), t.figure.format(t.bound))
+	}
+	text := fmt.Sprintf("%s %s %.3g x %s", name, t.relation(), t.bound, t.reference)
 	if t.theirs != "" {
 		text += " (" + string(t.theirs) + ")"
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
@@ -28,6 +29,9 @@ const (
 // guardNames is the order of the tables.
 var guardNames = []string{headgate, bare, semaphore, "failsafe", "go-zero", "aegis", "vegas", "vegas-lifo"}
 
+// allGuardNames adds those that contend only in certain scenarios.
+var allGuardNames = append(slices.Clone(guardNames), pollingName, vegetaName)
+
 // peer is a guard other than Headgate, whose own middleware is used.
 type peer struct {
 	// admit returns nil for a refusal, or the function that ends the request.
@@ -39,6 +43,7 @@ type peer struct {
 // peers builds each peer. Only the semaphore is told the workload's best limit.
 var peers = map[string]func(bestLimit int) peer{
 	semaphore:    semaphorePeer,
+	pollingName:  func(int) peer { return pollingPeer() },
 	"failsafe":   func(int) peer { return failsafePeer() },
 	"go-zero":    func(int) peer { return goZeroPeer() },
 	"aegis":      func(int) peer { return aegisPeer() },
@@ -46,8 +51,11 @@ var peers = map[string]func(bestLimit int) peer{
 	"vegas-lifo": func(int) peer { return listenerPeer(newVegasLIFO()) },
 }
 
-// cpuWarmUp is about how long the peers that watch the CPU take to read 70% of it.
-var cpuWarmUp = map[string]time.Duration{"go-zero": 6 * time.Second, "aegis": 13 * time.Second}
+// cpuWatchers describes the peers that shed by a smoothed CPU figure.
+var cpuWatchers = map[string]struct {
+	trigger float64       // the figure at which it sheds
+	warmUp  time.Duration // about how long a full CPU takes to bring it there
+}{"go-zero": {0.9, 12 * time.Second}, "aegis": {0.8, 16 * time.Second}}
 
 // quietPeers stops go-zero from logging each refusal, and its statistics each minute.
 func quietPeers() {

@@ -54,7 +54,7 @@ func tabulate(chosen []*scenario, records []record) []table {
 	for _, s := range chosen {
 		for _, protocol := range allProtocols {
 			t := table{scenario: s, Row: s.row, Title: s.title, Protocol: protocol}
-			for _, guard := range slices.Concat(guardNames, []string{vegetaName}) {
+			for _, guard := range allGuardNames {
 				t.addLine(guard, records)
 			}
 			if len(t.Lines)+len(t.Notes) == 0 {
@@ -128,13 +128,20 @@ func (t *table) toughest(best line, f figure) line {
 func (t *table) judge(goal target) verdict {
 	v := verdict{Target: goal.String(), State: unjudged}
 	ours, ok := t.find(headgate)
-	own, measured := ours.Figures[goal.figure]
+	runs, measured := ours.Figures[goal.figure]
 	if !ok || !measured {
 		v.Detail = "no run of headgate"
 		return v
 	}
-	v.Detail = goal.figure.format(own.Median)
-	if own.Median >= never {
+	own := runs.Median
+	if goal.worst {
+		own = runs.Min
+		if goal.figure.advantage(runs.Min, runs.Max) > 0 {
+			own = runs.Max
+		}
+	}
+	v.Detail = goal.figure.format(own)
+	if own >= never {
 		v.State = missed
 		return v
 	}
@@ -154,7 +161,7 @@ func (t *table) judge(goal target) verdict {
 		bound = theirs*goal.bound + goal.slack
 	}
 	v.State = missed
-	if goal.figure.advantage(own.Median, bound) >= -1e-9 {
+	if goal.figure.advantage(own, bound) >= -1e-9 {
 		v.State = met
 	}
 	return v

@@ -136,7 +136,7 @@ func estimate(trials []*trial) (total time.Duration) {
 	measured := make(map[capacityKey]bool)
 	for _, t := range trials {
 		total += t.scenario.course.estimate(t) + startAndDrain
-		if key := t.capacityKey(0); !measured[key] {
+		if key := t.capacityKey(0); !measured[key] && t.workload().workers > 0 {
 			measured[key] = true
 			total += max(capacitySpell, t.stretched(capacitySpell))
 		}

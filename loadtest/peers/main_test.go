@@ -103,6 +103,26 @@ func TestNeverRecoveringMissesEvenIfNoPeerRecovers(t *testing.T) {
 	assert.Contains(t, out, "MISSED: recovery")
 }
 
+func TestOneSlowRunMissesABoundOnTheWorst(t *testing.T) {
+	run := func(seconds float64) record {
+		return record{Scenario: "4: storm on cpu", Guard: headgate, Figures: figures{recovery: seconds}}
+	}
+	_, out, _ := command(t, "-from", save(t, run(0.2), run(0.9), run(0.3)))
+	assert.Contains(t, out, "met: recovery <= 0.3 s (0.3 s)")
+	assert.Contains(t, out, "MISSED: worst recovery <= 0.6 s (0.9 s)")
+}
+
+func TestOlderResultsAreJudgedByTodaysTargets(t *testing.T) {
+	const empty = "15: closed loop, empty handler"
+	_, out, log := command(t, "-from", save(t,
+		record{Scenario: empty, Guard: headgate, Figures: figures{throughput: 40_000}},
+		record{Scenario: empty, Guard: bare, Figures: figures{throughput: 50_000}},
+		record{Scenario: "alloc: heavy allocation at 3x", Guard: headgate, Figures: poolRun("", 60, 100, 90).Figures}))
+	assert.Empty(t, log)
+	assert.Contains(t, out, "MISSED: time per request <= 1 x bare + 3.0 µs (25.0 µs, bare 20.0 µs)")
+	assert.Contains(t, out, "MISSED: goodput >= 80.0% (60.0%)")
+}
+
 func TestResultsFiles(t *testing.T) {
 	path := save(t, poolRun(headgate, 96, 100, 30))
 	clean, err := os.ReadFile(path)

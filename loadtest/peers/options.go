@@ -21,6 +21,7 @@ type options struct {
 	verbose                            time.Duration
 	profiles, save, format, chart      string
 	from                               []string
+	repeatsGiven                       bool
 	list, dryRun                       bool
 }
 
@@ -49,9 +50,9 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	pick(&o.rows, "rows", "what to run, by default the numbered rows", append(slices.Compact(rows), "extra", "all")...)
 	pick(&o.workloads, "workloads", "only these workloads", slices.Sorted(maps.Keys(workloads))...)
 	pick(&o.protocols, "protocols", "only these protocols", "http", "http2", "grpc")
-	pick(&o.guards, "guards", "run these in every scenario", slices.Concat(guardNames, []string{"all"})...)
-	flags.IntVar(&o.repeats, "repeats", 3, "runs of Headgate in each scenario")
-	flags.IntVar(&o.peerRepeats, "peer-repeats", 1, "runs of each other guard")
+	pick(&o.guards, "guards", "run these in every scenario", slices.Concat(allGuardNames, []string{"all"})...)
+	flags.IntVar(&o.repeats, "repeats", 3, "runs of Headgate in each scenario; unless this is given, a storm has 10")
+	flags.IntVar(&o.peerRepeats, "peer-repeats", 3, "runs of each other guard")
 	flags.Float64Var(&o.stretch, "stretch", 1, "multiply the length of the measured phases by this `factor`")
 	flags.IntVar(&o.pods, "pods", 0, "callers with their own connections, in place of the scenario's")
 	flags.IntVar(&o.limit, "limit", 0, "the semaphore's limit, in place of the workload's")
@@ -70,6 +71,7 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 		return nil, err
 	}
 
+	flags.Visit(func(f *flag.Flag) { o.repeatsGiven = o.repeatsGiven || f.Name == "repeats" })
 	o.format = strings.ToLower(o.format)
 	var err error
 	switch {
@@ -121,28 +123,39 @@ func (o *options) protocolsOf(s *scenario) (chosen []engine.Protocol) {
 }
 
 func (o *options) guardsOf(s *scenario) []string {
+	guards := guardNames
 	switch {
 	case s.contenders != nil:
-		return s.contenders
+		guards = s.contenders
 	case o.guards == nil && !s.compared:
-		return []string{headgate, bare}
+		guards = []string{headgate, bare}
 	}
-	return slices.DeleteFunc(slices.Clone(guardNames), func(guard string) bool { return !allows(o.guards, guard) })
+	return slices.DeleteFunc(slices.Clone(guards), func(guard string) bool { return !allows(o.guards, guard) })
+}
+
+func (o *options) repeatsOf(s *scenario, guard string) int {
+	switch {
+	case guard != headgate:
+		return o.peerRepeats
+	case o.repeatsGiven:
+		return o.repeats
+	default:
+		return max(o.repeats, s.repeats)
+	}
 }
 
 // trials returns every first run before any second, so that a run that is cut
 // short has all its rows, and a noisy minute spoils only one repeat of each.
 func (b *bench) trials() (trials []*trial) {
-	for repeat := 1; repeat <= max(b.repeats, b.peerRepeats); repeat++ {
-		for _, s := range b.scenarios() {
-			for _, protocol := range b.protocolsOf(s) {
-				for _, guard := range b.guardsOf(s) {
-					if guard == headgate && repeat <= b.repeats || guard != headgate && repeat <= b.peerRepeats {
-						trials = append(trials, &trial{bench: b, scenario: s, protocol: protocol, guard: guard, repeat: repeat})
-					}
+	for _, s := range b.scenarios() {
+		for _, protocol := range b.protocolsOf(s) {
+			for _, guard := range b.guardsOf(s) {
+				for i := range b.repeatsOf(s, guard) {
+					trials = append(trials, &trial{bench: b, scenario: s, protocol: protocol, guard: guard, repeat: i + 1})
 				}
 			}
 		}
 	}
+	slices.SortStableFunc(trials, func(a, b *trial) int { return a.repeat - b.repeat })
 	return trials
 }

@@ -39,10 +39,13 @@ func (b *bench) start(ctx context.Context, spec serverSpec) (p *process, err err
 	if spec.TwoCores {
 		cpus = b.cpus[:min(2, len(b.cpus))]
 	}
-	if _, readsCgroup := cpuWarmUp[spec.Guard]; readsCgroup || spec.Quota > 0 {
-		if spec.Cgroup, err = newCgroup(cmp.Or(spec.Quota, float64(len(cpus))), readsCgroup); err != nil {
-			return nil, unfit{fmt.Errorf("not comparable without a cgroup: %w", err)}
-		}
+	if _, readsCgroup := cpuWatchers[spec.Guard]; readsCgroup || spec.Quota > 0 {
+		spec.Cgroup, err = newCPUCgroup(cmp.Or(spec.Quota, float64(len(cpus))), readsCgroup)
+	} else if spec.Memory > 0 {
+		spec.Cgroup, err = newMemoryCgroup(spec.Memory)
+	}
+	if err != nil {
+		return nil, unfit{fmt.Errorf("not comparable without a cgroup: %w", err)}
 	}
 	p = &process{spec: spec, drained: make(chan struct{})}
 	if err := p.launch(ctx, cpus); err != nil {
@@ -100,6 +103,16 @@ func (p *process) launch(ctx context.Context, cpus []int) error {
 
 // slowDown multiplies the time that the server's dependency takes.
 func (p *process) slowDown(factor int) { fmt.Fprintln(p.input, factor) }
+
+// ended reports whether the server has died.
+func (p *process) ended() bool {
+	select {
+	case <-p.drained:
+		return true
+	default:
+		return false
+	}
+}
 
 // stop ends the server and removes its cgroup.
 func (p *process) stop() {

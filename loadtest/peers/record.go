@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -55,7 +56,7 @@ func (r record) check() error {
 		return fmt.Errorf("there is no scenario %q", r.Scenario)
 	case !slices.Contains(allProtocols, r.Protocol):
 		return fmt.Errorf("there is no protocol %q", r.Protocol)
-	case !slices.Contains(guardNames, r.Guard) && r.Guard != vegetaName:
+	case !slices.Contains(allGuardNames, r.Guard):
 		return fmt.Errorf("there is no guard %q", r.Guard)
 	}
 	for _, f := range scenarios[i].figures {
@@ -65,6 +66,9 @@ func (r record) check() error {
 	}
 	return nil
 }
+
+// renamed maps the names in older files to those of today's scenarios.
+var renamed = map[string]string{"alloc: heavy allocation at 3x": "28: heavy allocation at 3x"}
 
 // readRecords skips, with a warning, the records of scenarios that have since
 // changed, so that an old file still opens.
@@ -88,6 +92,8 @@ func readRecords(path string, warnings io.Writer) ([]record, error) {
 		if r.Version < 1 || r.Version > formatVersion {
 			return nil, fmt.Errorf("%s:%d: the format version is %d, and this program reads 1 to %d", path, i+1, r.Version, formatVersion)
 		}
+		r.Scenario = cmp.Or(renamed[r.Scenario], r.Scenario)
+		r.Figures.derive()
 		if err := r.check(); err != nil {
 			fmt.Fprintf(warnings, "peers: %s:%d: left out: %v\n", path, i+1, err)
 			continue

@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -17,6 +19,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"runtime/pprof"
 	"time"
 
@@ -29,6 +32,7 @@ import (
 	"github.com/headgate-go/headgate/httpmw"
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
 	"github.com/headgate-go/headgate/metrics"
+	"github.com/headgate-go/headgate/tlsmw"
 )
 
 // specVariable holds a serverSpec in JSON, and makes this program the server.
@@ -36,15 +40,18 @@ const specVariable = "HEADGATE_PEERS_SERVER"
 
 // conditions are what a server runs under. With the protocol, they decide its capacity.
 type conditions struct {
-	Workload  string
-	Slowdown  int     // of the dependency, from the start
-	Quota     float64 // in CPUs; 0 for none
-	Neighbour bool    // a busy process shares the CPU
-	Spin      bool    // a busy goroutine shares the process
-	TwoCores  bool
-	TLS       bool
-	Groups    bool // Headgate keeps a group for each path
-	Streams   bool // the load is mostly streams
+	Workload   string
+	Slowdown   int     // of the dependency, from the start
+	Quota      float64 // in CPUs; 0 for none
+	Neighbour  bool    // a busy process shares the CPU
+	Spin       bool    // a busy goroutine shares the process
+	TwoCores   bool
+	TLS        bool
+	RSA        bool  // the certificate has an RSA 2048 key, and not P-256
+	Memory     int64 // the cgroup's limit in bytes; 0 for none
+	GoMemLimit bool
+	Groups     bool // Headgate keeps a group for each path
+	Streams    bool // the load is mostly streams
 }
 
 type serverSpec struct {
@@ -52,9 +59,9 @@ type serverSpec struct {
 	Guard       string
 	Protocol    engine.Protocol
 	RoundsPerMs int
-	Limit       int  // of the semaphore, in place of the workload's
-	WarmUp      bool // spin until the guard's CPU figure reads 70%
-	Sample      bool // report the guard's state at each bucket
+	Limit       int     // of the semaphore, in place of the workload's
+	WarmUp      float64 // spin until the guard's CPU figure reads this share
+	Sample      bool    // report the guard's state at each bucket
 	Profile     string
 	Cgroup      cgroup // to enter before anything else
 }
@@ -82,6 +89,9 @@ func serve(specText string) error {
 	if len(spec.Cgroup.Dirs) > 0 {
 		return restartInCgroup(spec)
 	}
+	if spec.GoMemLimit {
+		debug.SetMemoryLimit(goMemoryLimit)
+	}
 	m := &machine{roundsPerMs: spec.RoundsPerMs}
 	m.slowdown.Store(int64(spec.Slowdown))
 	guard, err := mountGuard(spec)
@@ -92,8 +102,13 @@ func serve(specText string) error {
 	if err != nil {
 		return err
 	}
-	if spec.WarmUp {
-		hello.Blind = !warmUp(m, guard.cpu)
+	if prepare := workloads[spec.Workload].prepare; prepare != nil {
+		if err := prepare(); err != nil {
+			return err
+		}
+	}
+	if spec.WarmUp > 0 {
+		hello.Blind = !warmUp(m, guard.cpu, spec.WarmUp)
 	}
 	if spec.Spin {
 		go func() {
@@ -150,9 +165,9 @@ func (s serverSpec) environment() []string {
 	return append(os.Environ(), specVariable+"="+string(text))
 }
 
-func warmUp(m *machine, cpu func() float64) bool {
-	for start := time.Now(); cpu() < 0.7; m.hash(10 * ms) {
-		if elapsed := time.Since(start); elapsed > 30*time.Second || elapsed > 3*time.Second && cpu() < 0.05 {
+func warmUp(m *machine, cpu func() float64, until float64) bool {
+	for start := time.Now(); cpu() < until; m.hash(10 * ms) {
+		if elapsed := time.Since(start); elapsed > 40*time.Second || elapsed > 3*time.Second && cpu() < 0.05 {
 			return false
 		}
 	}
@@ -163,6 +178,7 @@ func warmUp(m *machine, cpu func() float64) bool {
 type mounted struct {
 	middleware func(http.Handler) http.Handler
 	options    []grpc.ServerOption
+	handshakes func(*tls.Config) *tls.Config // nil if the guard has nothing for them
 	cpu        func() float64
 	state      func() string
 }
@@ -198,6 +214,7 @@ func mountHeadgate(groups bool) (mounted, error) {
 	return mounted{
 		middleware: httpmw.New(ctrl, httpConfig),
 		options:    grpcmw.ServerOptions(ctrl, grpcConfig),
+		handshakes: func(config *tls.Config) *tls.Config { return tlsmw.New(ctrl, config) },
 		state:      func() string { return describe(ctrl.Stats()) },
 	}, metrics.Register(prometheus.NewRegistry(), ctrl)
 }
@@ -228,24 +245,27 @@ func listen(spec serverSpec, m *machine, guard mounted) (greeting, error) {
 	hello := greeting{Address: listener.Addr().String()}
 	var config *tls.Config
 	if spec.TLS {
-		if config, err = selfSigned(); err != nil {
+		if config, err = selfSigned(spec.RSA); err != nil {
 			return hello, err
 		}
 		hello.Certificate = config.Certificates[0].Certificate[0]
+		if guard.handshakes != nil {
+			config = guard.handshakes(config)
+		}
 	}
-	build := workloads[spec.Workload].handler
+	service := workloads[spec.Workload].service(m)
 
 	if spec.Protocol == engine.GRPC {
 		if spec.TLS {
 			guard.options = append(guard.options, grpc.Creds(credentials.NewTLS(config)))
 		}
 		server := grpc.NewServer(guard.options...)
-		server.RegisterService(grpcService(build(m), build(m)), nil)
+		server.RegisterService(service.grpc(), nil)
 		go func() { log.Fatal(server.Serve(listener)) }()
 		return hello, nil
 	}
 	server := &http.Server{
-		Handler:   guard.middleware(httpService(build(m), build(m))),
+		Handler:   guard.middleware(service.http()),
 		TLSConfig: config,
 		ErrorLog:  log.New(io.Discard, "", 0),
 	}
@@ -264,8 +284,13 @@ func listen(spec serverSpec, m *machine, guard mounted) (greeting, error) {
 	return hello, nil
 }
 
-func selfSigned() (*tls.Config, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+func selfSigned(withRSA bool) (config *tls.Config, err error) {
+	var key crypto.Signer
+	if withRSA {
+		key, err = rsa.GenerateKey(rand.Reader, 2048)
+	} else {
+		key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	}
 	if err != nil {
 		return nil, err
 	}

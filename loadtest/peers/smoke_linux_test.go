@@ -23,7 +23,7 @@ func TestEveryGuardServes(t *testing.T) {
 	serves := func(id, guard string, protocol engine.Protocol, generate generator) {
 		t.Run(fmt.Sprint(id, "/", guard, "/", protocol), func(t *testing.T) {
 			trial := &trial{bench: b, scenario: scenarioByID(t, id), guard: guard, protocol: protocol}
-			server, err := b.start(t.Context(), trial.spec(false))
+			server, err := b.start(t.Context(), trial.spec(coldCPU))
 			if _, isUnfit := errors.AsType[unfit](err); isUnfit {
 				t.Skip(err)
 			}
@@ -50,6 +50,10 @@ func TestEveryGuardServes(t *testing.T) {
 	for _, protocol := range allProtocols {
 		serves("tls: cpu at 3x over TLS", headgate, protocol, engine.Run)
 	}
+	for _, protocol := range []engine.Protocol{engine.HTTP1, engine.GRPC} {
+		serves("24: streams that wait for a pool, at 3x", headgate, protocol, engine.Run)
+	}
+	serves("25: requests hold 20 MiB each, with GOMEMLIMIT", pollingName, engine.HTTP1, engine.Run)
 	serves("groups: one pool at 3x, another at 0.5", headgate, engine.HTTP2, engine.Run)
 	serves("vegeta: pool at 3x from vegeta", headgate, engine.HTTP1, attack)
 }
@@ -57,7 +61,7 @@ func TestEveryGuardServes(t *testing.T) {
 func TestCommandMeasuresSavesAndReports(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "results.jsonl")
-	status, measured, log := command(t, "-rows", "8", "-protocols", "http", "-guards", "bare", "-stretch", "0.02", "-v", "500ms", "-save", path, "-profile", dir)
+	status, measured, log := command(t, "-rows", "8", "-protocols", "http", "-guards", "bare", "-peer-repeats", "1", "-stretch", "0.02", "-v", "500ms", "-save", path, "-profile", dir)
 	require.Zero(t, status, log)
 	assert.Contains(t, log, "1 trials, about ")
 	assert.Contains(t, log, "p99 ms")

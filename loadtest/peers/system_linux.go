@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -76,15 +77,39 @@ func (p *process) resume() { _ = p.command.Process.Signal(syscall.SIGCONT) }
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// newCgroup makes a group with a quota of so many CPUs.
-func newCgroup(quota float64, mount bool) (cgroup, error) {
-	const period = 100_000 // µs, the kernel's default
-	roots := []string{cgroupRoot + "/cpu", cgroupRoot + "/cpuacct"}
-	file, limit := "cpu.cfs_quota_us", strconv.Itoa(int(quota*period))
-	if _, err := os.Stat(cgroupRoot + "/cgroup.controllers"); err == nil {
-		roots, file, limit = []string{cgroupRoot}, "cpu.max", fmt.Sprint(limit, " ", period)
-	}
+func cgroupV2() bool {
+	_, err := os.Stat(cgroupRoot + "/cgroup.controllers")
+	return err == nil
+}
 
+// newCPUCgroup makes a group with a quota of so many CPUs.
+func newCPUCgroup(quota float64, mount bool) (cgroup, error) {
+	const period = 100_000 // µs, the kernel's default
+	limit := strconv.Itoa(int(quota * period))
+	if cgroupV2() {
+		return newCgroup(mount, "cpu.max", fmt.Sprint(limit, " ", period), cgroupRoot)
+	}
+	return newCgroup(mount, "cpu.cfs_quota_us", limit, cgroupRoot+"/cpu", cgroupRoot+"/cpuacct")
+}
+
+// newMemoryCgroup makes a group with a limit on memory. Under v1 it lies inside
+// this process's group, whose own limit then still holds; v2 does not allow that.
+func newMemoryCgroup(bytes int64) (cgroup, error) {
+	limit := strconv.FormatInt(bytes, 10)
+	if cgroupV2() {
+		return newCgroup(false, "memory.max", limit, cgroupRoot)
+	}
+	membership, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return cgroup{}, err
+	}
+	_, own, _ := strings.Cut(string(membership), ":memory:")
+	own, _, _ = strings.Cut(own, "\n")
+	return newCgroup(false, "memory.limit_in_bytes", limit, filepath.Join(cgroupRoot, "memory", own))
+}
+
+// newCgroup makes a group under each root, and writes the limit in the first.
+func newCgroup(mount bool, file, limit string, roots ...string) (cgroup, error) {
 	name := fmt.Sprint("headgate-peers-", os.Getpid())
 	c := cgroup{Dirs: make(map[string]string), Mount: mount}
 	for _, root := range roots {

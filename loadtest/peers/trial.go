@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -70,13 +71,11 @@ func (t *trial) String() string {
 
 func (t *trial) workload() workload { return workloads[t.scenario.Workload] }
 
-func (t *trial) slowToReact() bool { return t.warmUp() > 0 }
-
 func (t *trial) warmUp() time.Duration {
 	if !t.workload().cpuBound {
 		return 0
 	}
-	return cpuWarmUp[t.guard]
+	return cpuWatchers[t.guard].warmUp
 }
 
 func (t *trial) stretched(d time.Duration) time.Duration {
@@ -85,14 +84,23 @@ func (t *trial) stretched(d time.Duration) time.Duration {
 
 var unsafeInName = regexp.MustCompile(`[^a-zA-Z0-9.]+`)
 
-func (t *trial) spec(warm bool) serverSpec {
+// The CPU figures that a peer which keeps one is warmed up to. Before an overload
+// it is taken to its trigger, so that it is ready from the first instant.
+const (
+	coldCPU = 0.0
+	calmCPU = calmLoad
+)
+
+func (t *trial) spec(warmUp float64) serverSpec {
 	spec := serverSpec{
 		conditions: t.scenario.conditions,
 		Guard:      t.guard,
 		Protocol:   t.protocol,
 		Limit:      t.limit,
-		WarmUp:     warm && t.slowToReact(),
 		Sample:     t.verbose > 0,
+	}
+	if t.warmUp() > 0 {
+		spec.WarmUp = warmUp
 	}
 	if t.profiles != "" {
 		spec.Profile = filepath.Join(t.profiles, unsafeInName.ReplaceAllString(t.String(), "-")+".pprof")
@@ -104,24 +112,33 @@ func (t *trial) spec(warm bool) serverSpec {
 var payload, _ = proto.Marshal(wrapperspb.Bytes(bytes.Repeat([]byte("x"), 64)))
 
 func request(path string, level priority.Level, weight float64) engine.Request {
-	return engine.Request{Path: path, Priority: level, Weight: weight, Body: payload, Encoded: true, Stream: path == streamPath}
+	r := engine.Request{Path: path, Priority: level, Weight: weight, Body: payload, Encoded: true}
+	if path == streamPath {
+		r.Stream, r.Header = true, http.Header{"Accept": {eventStream}}
+	}
+	return r
 }
 
 func (t *trial) plan(server *process) engine.Plan {
+	path := workPath
+	if t.workload().stream != nil {
+		path = streamPath
+	}
 	plan := engine.Plan{
-		Target:   "http://" + server.Address,
-		Protocol: t.protocol,
-		Pods:     cmp.Or(t.pods, t.scenario.pods, 100),
-		Timeout:  t.workload().wait,
-		Seed:     uint64(t.repeat),
-		Requests: []engine.Request{request(workPath, priority.Critical, 1), request(workPath, priority.Normal, 6), request(workPath, priority.Low, 3)},
+		Target:      "http://" + server.Address,
+		Protocol:    t.protocol,
+		Pods:        cmp.Or(t.pods, t.scenario.pods, 100),
+		Timeout:     t.workload().wait,
+		Seed:        uint64(t.repeat),
+		Requests:    []engine.Request{request(path, priority.Critical, 1), request(path, priority.Normal, 6), request(path, priority.Low, 3)},
+		HideTimeout: t.workload().noDeadline,
 	}
 	switch {
 	case server.spec.Streams:
 		plan.Requests = []engine.Request{request(workPath, priority.Critical, 1), request(streamPath, priority.Normal, 3)}
 	case server.spec.Groups:
 		// With the lowest priority, only its own group can protect the calm pool.
-		plan.Requests = []engine.Request{request(workPath, priority.Critical, 0.6), request(workPath, priority.Normal, 5.4), request(calmPath, priority.Low, 1)}
+		plan.Requests = []engine.Request{request(workPath, priority.Critical, 0.6), request(workPath, priority.Normal, 5.4), request(sidePath, priority.Low, 1)}
 	}
 	if certificate, err := x509.ParseCertificate(server.Certificate); err == nil {
 		plan.Target, plan.TLS = "https://"+server.Address, &tls.Config{RootCAs: x509.NewCertPool()}
@@ -153,7 +170,7 @@ func (t *trial) capacity(ctx context.Context, slowdown int) (float64, error) {
 	plan := t.plan(server)
 	plan.Pods, plan.Timeout = 0, 5*time.Second
 	spell := max(capacitySpell, t.stretched(capacitySpell))
-	if key.Streams || slowdown > 0 {
+	if key.Streams || t.workload().slow || slowdown > 0 {
 		spell *= 2 // few requests finish in a second
 	}
 	capacity, err := engine.Capacity(ctx, plan, t.workload().workers, spell)
@@ -165,8 +182,8 @@ func (t *trial) capacity(ctx context.Context, slowdown int) (float64, error) {
 }
 
 // against offers load to a fresh server.
-func (t *trial) against(ctx context.Context, warm bool, offer func(*process, engine.Plan) (*engine.Result, error)) (*engine.Result, error) {
-	server, err := t.start(ctx, t.spec(warm))
+func (t *trial) against(ctx context.Context, warmUp float64, offer func(*process, engine.Plan) (*engine.Result, error)) (*engine.Result, error) {
+	server, err := t.start(ctx, t.spec(warmUp))
 	if err != nil {
 		return nil, err
 	}
@@ -198,6 +215,7 @@ func (t *trial) measure(ctx context.Context) (record, error) {
 	case err != nil:
 		return r, fmt.Errorf("%v: %w", t, err)
 	}
+	measured.derive()
 	r.Capacity, r.Note, r.Figures = t.capacities[t.capacityKey(0)], t.note, make(figures)
 	for _, f := range t.scenario.figures {
 		r.Figures[f] = measured[f]

@@ -127,7 +127,7 @@ func (schedule) run(ctx context.Context, t *trial) (figures, error) {
 
 	holds, falls := 0.0, 0.0
 	for rate, rounds := float64(firstRate), 0; rounds <= narrowingRounds; {
-		_, err := target.against(ctx, false, func(_ *process, plan engine.Plan) (*engine.Result, error) {
+		_, err := target.against(ctx, coldCPU, func(_ *process, plan engine.Plan) (*engine.Result, error) {
 			plan.Stages, plan.Even = []engine.Stage{{Duration: t.stretched(scheduleSpell), Rate: rate}}, true
 			return generate(ctx, plan)
 		})

@@ -13,8 +13,20 @@ import (
 type workload struct {
 	// handler builds the work of one request.
 	handler func(m *machine) work
-	// wait is how long callers wait for an attempt.
-	wait time.Duration
+	// side builds the work of the second route; the default is another handler.
+	// sideCPU is the CPU time of that work, where it counts toward goodput.
+	side    func(m *machine) work
+	sideCPU time.Duration
+	// stream, if set, builds the work of every request, which is then a stream.
+	stream func(m *machine) streamWork
+	// prepare runs once in the server, before any request.
+	prepare func() error
+	// wait is how long callers wait for an attempt, and noDeadline keeps that
+	// from the server.
+	wait       time.Duration
+	noDeadline bool
+	// slow workloads finish few requests in a second.
+	slow bool
 	// workers saturate the bare server without timing out.
 	workers int
 	// limit is the best fixed limit on concurrency.
@@ -27,11 +39,15 @@ type workload struct {
 	nominal float64
 }
 
-type work func(ctx context.Context) error
+type (
+	work       func(ctx context.Context) error
+	streamWork func(ctx context.Context, send func() error) error
+)
 
 const (
-	ms        = time.Millisecond
-	usualWait = 250 * ms
+	ms          = time.Millisecond
+	usualWait   = 250 * ms
+	patientWait = 10 * time.Second
 	// A stream does the workload's work once for each of its messages.
 	streamMessages = 5
 )
@@ -55,15 +71,22 @@ var workloads = map[string]workload{
 	"wide": {wait: 2 * time.Second, workers: 600, limit: 330, latency: 200 * ms, handler: func(m *machine) work {
 		return m.pool(300, func() time.Duration { return 200 * ms })
 	}},
-	"elastic": {wait: 2 * time.Second, limit: 400, nominal: 1000, handler: func(m *machine) work {
-		return func(context.Context) error {
-			m.sleep(20 * ms)
-			return nil
-		}
-	}},
-	"light": {wait: time.Second, workers: 32, limit: 32, handler: hashing(ms / 10)},
-	"empty": {wait: time.Second, workers: 32, limit: 32, handler: hashing(0)},
-	"alloc": {wait: usualWait, workers: 16, limit: 1, cpuBound: true, handler: allocating},
+	"elastic": {wait: 2 * time.Second, limit: 400, nominal: 1000, handler: waiting(20 * ms)},
+	"light":   {wait: time.Second, workers: 32, limit: 32, handler: hashing(ms / 10)},
+	"empty":   {wait: time.Second, workers: 32, limit: 32, handler: hashing(0)},
+	"alloc":   {wait: usualWait, workers: 16, limit: 1, cpuBound: true, handler: allocating},
+
+	"login": {wait: patientWait, noDeadline: true, limit: 64, handler: hashing(250 * ms), side: waiting(50 * ms)},
+	"burst": {wait: patientWait, noDeadline: true, limit: 300, handler: hashing(3 * ms)},
+	"costly": {wait: time.Second, noDeadline: true, workers: 2, limit: 4, cpuBound: true, slow: true,
+		handler: hashing(40 * ms), side: hashing(ms / 10), sideCPU: ms / 10},
+	"streams": {wait: 2 * time.Second, noDeadline: true, workers: 20, limit: 14, slow: true, latency: 300 * ms,
+		handler: hashing(0), stream: pooledStream},
+	"large":      {wait: patientWait, noDeadline: true, handler: holding(20*mib, 500*ms), side: hashing(ms / 10)},
+	"heap":       {wait: patientWait, noDeadline: true, handler: holding(64<<10, 10*ms), prepare: keepSteadyHeap},
+	"cache":      {wait: patientWait, noDeadline: true, handler: holding(64<<10, 10*ms), prepare: fillPageCache},
+	"leak":       {wait: patientWait, noDeadline: true, handler: holding(64<<10, 10*ms), prepare: startLeak},
+	"handshakes": {wait: 500 * ms, noDeadline: true, limit: 32, cpuBound: true, handler: hashing(ms / 10)},
 }
 
 // machine is what handlers spend: CPU, and time on a dependency.
@@ -107,18 +130,60 @@ func hashing(d time.Duration) func(*machine) work {
 	}
 }
 
-// pool is like database/sql: the wait for a slot ends with the context.
-func (m *machine) pool(size int, hold func() time.Duration) work {
-	slots := make(chan struct{}, size)
-	return func(ctx context.Context) error {
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			return ctx.Err()
+func waiting(d time.Duration) func(*machine) work {
+	return func(m *machine) work {
+		return func(context.Context) error {
+			m.sleep(d)
+			return nil
 		}
-		m.sleep(hold())
-		<-slots
-		return nil
+	}
+}
+
+// repeating does the work before each message.
+func repeating(do work) streamWork {
+	return func(ctx context.Context, send func() error) (err error) {
+		for i := 0; i < streamMessages && err == nil; i++ {
+			if err = do(ctx); err == nil {
+				err = send()
+			}
+		}
+		return err
+	}
+}
+
+// pooledStream waits for one of 10 slots, and holds it while it streams for 300 ms.
+func pooledStream(m *machine) streamWork {
+	slots, rest := make(pool, 10), repeating(waiting(300*ms/streamMessages)(m))
+	return func(ctx context.Context, send func() error) error {
+		return slots.use(ctx, func() error {
+			if err := send(); err != nil {
+				return err
+			}
+			return rest(ctx, send)
+		})
+	}
+}
+
+// pool is like database/sql: the wait for a slot ends with the context.
+type pool chan struct{}
+
+func (p pool) use(ctx context.Context, do func() error) error {
+	select {
+	case p <- struct{}{}:
+		defer func() { <-p }()
+		return do()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (m *machine) pool(size int, hold func() time.Duration) work {
+	slots := make(pool, size)
+	return func(ctx context.Context) error {
+		return slots.use(ctx, func() error {
+			m.sleep(hold())
+			return nil
+		})
 	}
 }
 
