@@ -21,7 +21,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
-	"github.com/headgate-go/headgate/loadtest/internal/proc"
 	"github.com/headgate-go/headgate/loadtest/internal/results"
 	"github.com/headgate-go/headgate/loadtest/internal/testbed"
 )
@@ -38,13 +37,16 @@ func TestLedgerGameDay(t *testing.T) {
 		args   []string
 		faults []string
 	}{
-		"pause":    {[]string{"-arms=server", "-load=5%"}, []string{"pause"}},
-		"restart":  {[]string{"-arms=nothing", "-rate=60", "-protocol=grpc", "-restart"}, []string{"pause", "restart"}},
-		"database": {[]string{"-arms=both", "-rate=60", "-stall=tax,database", "-protocol=http2"}, []string{"tax", "database"}},
-		"redis":    {[]string{"-arms=callers", "-rate=60", "-stall=redis"}, []string{"redis"}},
+		"pause":         {[]string{"-arms=server", "-load=5%"}, []string{"pause"}},
+		"restart":       {[]string{"-arms=nothing", "-rate=60", "-protocol=grpc", "-restart"}, []string{"pause", "restart"}},
+		"database":      {[]string{"-arms=both", "-rate=60", "-stall=tax,database", "-protocol=http2"}, []string{"tax", "database"}},
+		"drop":          {[]string{"-arms=drop", "-rate=60"}, []string{"pause"}},
+		"checkout":      {[]string{"-checkout", "-arms=both", "-rate=20"}, []string{"surge"}},
+		"bare checkout": {[]string{"-checkout", "-arms=nothing", "-rate=20", "-protocol=grpc"}, []string{"surge"}},
+		"redis":         {[]string{"-arms=callers", "-rate=60", "-stall=redis"}, []string{"redis"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if _, err := testbed.FindRedis(); name == "redis" && err != nil {
+			if err := testbed.Installed("redis-server"); name == "redis" && err != nil {
 				t.Skip(err)
 			}
 			t.Parallel()
@@ -57,6 +59,7 @@ func TestLedgerGameDay(t *testing.T) {
 			assert.Equal(t, c.faults, faults)
 			assert.Positive(t, runs[0].Outcomes["ok"])
 			assert.Zero(t, runs[0].Outcomes.Count(engine.Declined))
+			assert.Positive(t, runs[0].Audit.Approved)
 			assert.True(t, runs[0].Audit.Sound(), runs[0].Audit)
 		})
 	}
@@ -64,11 +67,10 @@ func TestLedgerGameDay(t *testing.T) {
 
 // ownCommand returns a service for -start, and its URL.
 func ownCommand(t *testing.T) (command, url string) {
-	addrs, err := proc.FreeAddrs(1)
-	require.NoError(t, err)
+	addr := testbed.FreeAddr()
 	self, err := os.Executable()
 	require.NoError(t, err)
-	return fmt.Sprintf("API_TOKEN=opensesame '%s' ledger taxrate -http %s; true", self, addrs[0]), "http://" + addrs[0] + "/healthz"
+	return fmt.Sprintf("API_TOKEN=opensesame '%s' ledger taxrate -http %s; true", self, addr), "http://" + addr + "/healthz"
 }
 
 func TestOwnServiceIsPaused(t *testing.T) {
@@ -79,7 +81,7 @@ func TestOwnServiceIsPaused(t *testing.T) {
 	assert.Positive(t, run.Outcomes["ok"])
 	assert.Positive(t, run.Outcomes["timeout"], "the pause reaches the shell's child")
 	assert.NotContains(t, readFile(t, saved), "opensesame")
-	assert.Error(t, testbed.Answers(url)(t.Context()))
+	assert.Error(t, testbed.Listening(strings.Split(url, "/")[2])(t.Context()))
 }
 
 func TestAServiceMustStayInTheForeground(t *testing.T) {
@@ -123,9 +125,9 @@ type program struct {
 }
 
 func startProgram(t *testing.T, args ...string) *program {
-	cmd, err := proc.Self(args...)
+	self, err := os.Executable()
 	require.NoError(t, err)
-	p := &program{Cmd: cmd, temp: t.TempDir()}
+	p := &program{Cmd: exec.Command(self, args...), temp: t.TempDir()}
 	p.Env, p.Stdout = append(os.Environ(), "TMPDIR="+p.temp), &p.out
 	notes, err := p.StderrPipe()
 	require.NoError(t, err)

@@ -1,15 +1,8 @@
-// Loadtest answers the question "will my service recover?". It offers load in
-// an open loop from a fleet of callers that time out and retry, breaks the
-// service for a moment, and measures how long it takes to come back.
+// Loadtest offers load to an HTTP or gRPC service from callers that time out and
+// retry, and says what the service can take and whether it recovers from a fault.
 //
-//	loadtest gameday                  the reference ledger, with and without Headgate
-//	loadtest gameday -start CMD URL   the same test on your own service
-//	loadtest fleet                    the same test on the reference deployment
-//	loadtest run -rate 500/s URL      steady or staged load
-//	loadtest sweep URL                goodput and latency against load
-//	loadtest report FILE...           text, JSON or HTML from saved results
-//
-// Its manuals are docs/loadtest.md and docs/gameday.md.
+// "loadtest help" lists its commands. Its manuals are docs/loadtest.md and
+// docs/gameday.md.
 package main
 
 import (
@@ -18,23 +11,27 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"strings"
 	"syscall"
 
-	"github.com/headgate-go/headgate/loadtest/internal/cli"
-	"github.com/headgate-go/headgate/loadtest/internal/fleet"
-	"github.com/headgate-go/headgate/loadtest/internal/proc"
+	"github.com/headgate-go/headgate/loadtest/internal/results"
 	"github.com/headgate-go/headgate/loadtest/internal/testbed"
 )
 
 var commands = []struct {
 	name, summary string
-	run           cli.Command
+	// The first interrupt cancels the context.
+	run func(context.Context, console, []string) error
 }{
-	{"gameday", "pause a service under retrying callers, and see whether it recovers", gamedayCommand},
-	{"fleet", "the game day on two ledgers behind HAProxy, with PostgreSQL and Prometheus", fleet.Command},
-	{"run", "offer steady or staged load to a service", runCommand},
-	{"sweep", "find a service's capacity, and what happens beyond it", sweepCommand},
-	{"report", "turn saved results into text, JSON or HTML", reportCommand},
+	{"run", "offer steady or staged load to a service", runCommand.run},
+	{"sweep", "find a service's capacity, and what happens beyond it", sweepCommand.run},
+	{"harm", "offer load that a service should survive, and see whether any is lost or slowed", harmCommand.run},
+	{"gameday", "pause a service under retrying callers, and see whether it recovers", gamedayCommand.run},
+	{"fleet", "the game day on two ledgers behind HAProxy, with PostgreSQL and Prometheus", fleetCommand.run},
+	{"report", "show saved results as text, JSON or HTML, and compare two", reportCommand},
+	{"version", "print the version", versionCommand},
 }
 
 func main() {
@@ -42,30 +39,31 @@ func main() {
 	if len(args) > 0 && args[0] == testbed.Subcommand {
 		os.Exit(testbed.Main(args[1:]))
 	}
-	console := cli.Console{Out: os.Stdout, Err: os.Stderr}
-	os.Exit(dispatch(interruptible(console), console, args))
+	c := console{out: os.Stdout, err: os.Stderr}
+	os.Exit(dispatch(interruptible(c), c, args))
 }
 
-func dispatch(ctx context.Context, console cli.Console, args []string) int {
+func dispatch(ctx context.Context, c console, args []string) int {
 	if len(args) == 0 {
-		usage(console.Err)
-		return cli.ExitUsage
+		usage(c.err)
+		return exitUsage
 	}
-	if name := args[0]; name == "help" || name == "-h" || name == "-help" || name == "--help" {
-		if len(args) == 1 {
-			usage(console.Out)
+	name, args := strings.TrimLeft(args[0], "-"), args[1:]
+	if name == "help" || name == "h" {
+		if len(args) == 0 {
+			usage(c.out)
 			return 0
 		}
-		args = []string{args[1], "-h"}
+		name, args = args[0], []string{"-h"}
 	}
-	for _, c := range commands {
-		if c.name == args[0] {
-			return console.Status(c.run(ctx, console, args[1:]))
+	for _, command := range commands {
+		if command.name == name {
+			return c.status(command.run(ctx, c, args))
 		}
 	}
-	console.Notef("loadtest: the first argument must be a command\n")
-	usage(console.Err)
-	return cli.ExitUsage
+	c.notef("loadtest: the first argument must be a command\n")
+	usage(c.err)
+	return exitUsage
 }
 
 func usage(w io.Writer) {
@@ -76,12 +74,21 @@ func usage(w io.Writer) {
 	fmt.Fprintf(w, `
 "loadtest COMMAND -h" gives examples and flags.
 Exit status: 0 passed, %d could not run or invalid, %d bad usage, %d a check missed, %d interrupted.
-`, cli.ExitFailed, cli.ExitUsage, cli.ExitMissed, cli.ExitInterrupted)
+`, exitFailed, exitUsage, exitMissed, exitInterrupted)
 }
 
-// interruptible returns a context that the first signal cancels. The second
-// ends the program at once, but still leaves nothing behind.
-func interruptible(console cli.Console) context.Context {
+func versionCommand(_ context.Context, c console, _ []string) error {
+	version := "(unknown)"
+	if build, ok := debug.ReadBuildInfo(); ok {
+		version = build.Main.Version
+	}
+	_, err := fmt.Fprintf(c.out, "loadtest version %s, %s %s/%s, results format %d\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH, results.Version)
+	return err
+}
+
+// interruptible returns a context that the first signal cancels. The second ends
+// the program at once; package testbed still cleans up.
+func interruptible(c console) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -94,10 +101,9 @@ func interruptible(console cli.Console) context.Context {
 	go func() {
 		<-signals
 		cancel()
-		console.Notef("\nStopping, and keeping what was measured. Interrupt again to quit at once.")
+		c.notef("\nStopping, and keeping what was measured. Interrupt again to quit at once.")
 		<-signals
-		proc.Abandon()
-		os.Exit(cli.ExitInterrupted)
+		os.Exit(exitInterrupted)
 	}()
 	return ctx
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/headgate-go/headgate/loadtest/internal/cli"
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
 	"github.com/headgate-go/headgate/loadtest/internal/results"
 )
@@ -35,22 +34,25 @@ type outcome struct {
 
 func loadtest(ctx context.Context, args ...string) outcome {
 	var out, notes strings.Builder
-	status := dispatch(ctx, cli.Console{Out: &out, Err: &notes}, args)
+	status := dispatch(ctx, console{out: &out, err: &notes}, args)
 	return outcome{status, out.String(), notes.String()}
 }
 
 // summary is the part of the output of -json that the tests read.
 type summary struct {
-	Verdict results.Verdict
-	Tests   []struct {
+	Verdict    results.Verdict
+	Comparison string
+	Tests      []struct {
 		Capacity float64 `json:"capacity_per_s"`
 		Checks   []results.Check
 		Runs     []struct {
-			Name     string
-			Requests int64
-			Outcomes engine.Tally
-			Audit    *results.Audit
-			Faults   []struct {
+			Name      string
+			Requests  int64
+			Outcomes  engine.Tally
+			ByRequest map[string]engine.Tally          `json:"outcomes_by_request"`
+			Latency   map[string]struct{ P50 float64 } `json:"success_latency_ms_by_request"`
+			Audit     *results.Audit
+			Faults    []struct {
 				Name     string
 				Start    float64  `json:"start_s"`
 				End      float64  `json:"end_s"`
@@ -88,26 +90,33 @@ func TestHelp(t *testing.T) {
 
 func TestMistakesAreNamedBeforeAnythingRuns(t *testing.T) {
 	for line, want := range map[string]string{
-		"":                                    "Usage",
-		"attack":                              "must be a command",
-		"run":                                 "there is no target",
-		"sweep":                               "there is no target",
-		"run -c 5":                            "not defined: -c",
-		"run -rate fast":                      `-rate: "fast" is not a rate`,
-		"run missing.yaml":                    "missing.yaml",
-		"run -output no/such/folder/r.json":   "-output: open",
-		"run -output a.json -report ./a.json": "in use by this command already",
-		"run -output -json":                   "-output needs the name of a file",
-		"gameday -arms most":                  "not one of nothing, server, callers, both",
-		"gameday -start ./shop":               "give its URL as well",
-		"gameday -max-recovery 9s":            "needs -watch of at least 11s",
-		"gameday 127.0.0.1:0":                 "say how to break the service",
-		"gameday 127.0.0.1:0 -stall tax":      "is for the reference ledger",
-		"gameday 127.0.0.1:0 -restore true":   "give both",
-		"report":                              "name a results file",
+		"":                                         "Usage",
+		"attack":                                   "must be a command",
+		"run":                                      "there is no target",
+		"sweep":                                    "there is no target",
+		"run -c 5":                                 "not defined: -c",
+		"run -rate fast":                           `-rate: "fast" is not a rate`,
+		"run missing.yaml":                         "missing.yaml",
+		"run -output no/such/folder/r.json":        "-output: open",
+		"run -output a.json -report ./a.json":      "in use by this command already",
+		"run -output -json":                        "-output needs the name of a file",
+		"gameday -arms most":                       "not one of nothing, drop, server, callers, both",
+		"gameday -start ./shop":                    "give its URL as well",
+		"gameday -max-recovery 9s":                 "needs -watch of at least 11s",
+		"gameday 127.0.0.1:0":                      "say how to break the service",
+		"gameday 127.0.0.1:0 -stall tax":           "is for the reference ledger",
+		"gameday 127.0.0.1:0 -restore true":        "give both",
+		"run -rate 1e-9 127.0.0.1:0":               "no request would be sent",
+		"sweep -rates 1e-9 127.0.0.1:0":            "no request would be sent",
+		"run -rate 5 -workers 5 127.0.0.1:0":       "workers or a rate, not both",
+		"run -expect-status NOT_FOUND 127.0.0.1:0": "numbers such as 200 for HTTP",
+		"run 127.0.0.1:0/${int(9,1)}":              "is not ${uuid()}, ${seq()} or ${int(LOW,HIGH)}",
+		"harm":                                     "there is no target",
+		"fleet 127.0.0.1:0":                        "takes no target",
+		"report":                                   "name a results file",
 	} {
 		o := loadtest(t.Context(), strings.Fields(line)...)
-		assert.Equal(t, cli.ExitUsage, o.status, line)
+		assert.Equal(t, exitUsage, o.status, line)
 		assert.Contains(t, o.notes, want)
 		assert.Empty(t, o.out)
 	}
@@ -115,6 +124,6 @@ func TestMistakesAreNamedBeforeAnythingRuns(t *testing.T) {
 
 func TestAnErrorCannotDriveTheTerminal(t *testing.T) {
 	var notes strings.Builder
-	cli.Console{Err: &notes}.Status(errors.New("the server said:\n\x1b[2Jboo"))
+	console{err: &notes}.status(errors.New("the server said:\n\x1b[2Jboo"))
 	assert.Equal(t, "loadtest: the server said:\n [2Jboo\n", notes.String())
 }

@@ -9,8 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/headgate-go/headgate/loadtest/internal/cli"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden reports")
@@ -38,12 +36,14 @@ func TestThresholdsSetTheStatus(t *testing.T) {
 	for flags, want := range map[string]int{
 		"":                           0,
 		"-min-goodput 50%":           0,
-		"-min-goodput 99%":           cli.ExitMissed,
-		"-min-goodput 100000/s":      cli.ExitMissed,
-		"-min-critical-success 100%": cli.ExitMissed,
-		"-max-retry-share 1%":        cli.ExitMissed,
+		"-min-goodput 99%":           exitMissed,
+		"-min-goodput 100000/s":      exitMissed,
+		"-min-critical-success 100%": exitMissed,
+		"-max-retry-share 1%":        exitMissed,
+		"-max-p50 50ms":              0,
+		"-max-p99 1h":                exitMissed, // more than 1% timed out
 		"-max-recovery 5s":           0,
-		"-max-recovery 0s":           cli.ExitMissed,
+		"-max-recovery 0s":           exitMissed,
 	} {
 		o := loadtest(t.Context(), append([]string{"report", version1}, strings.Fields(flags)...)...)
 		assert.Equal(t, want, o.status, flags)
@@ -55,7 +55,7 @@ func TestComparisonWorksOffline(t *testing.T) {
 	require.Zero(t, loadtest(t.Context(), "report", "-report", page, version1, version1).status)
 	html := readFile(t, page)
 	assert.Equal(t, 4+2, strings.Count(html, "<svg"), "one picture for each run, and two overlaid")
-	assert.Contains(t, html, "server only (2)")
+	assert.Contains(t, html, "results-v1 (2): server only")
 	assert.NotRegexp(t, `<script|<link|\bsrc=|\bhref=|url\(|NaN`, html)
 }
 

@@ -1,109 +1,57 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"flag"
 	"fmt"
 	"strings"
 	"time"
 
-	"github.com/headgate-go/headgate/loadtest/internal/cli"
-	"github.com/headgate-go/headgate/loadtest/internal/drill"
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
 	"github.com/headgate-go/headgate/loadtest/internal/results"
 	"github.com/headgate-go/headgate/loadtest/internal/scenario"
 )
 
-const runHelp = `Usage: loadtest run [flags] URL | SCENARIO.yaml
+var runCommand = test{
+	name: "run", measure: (*session).run,
+	flags: scenario.Traffic | scenario.Request | scenario.Rate | scenario.Length | scenario.Thresholds,
+	defaults: func(s *scenario.Scenario) {
+		s.Plan.Timeout, s.Plan.Even, s.Rate, s.Duration = 5*time.Second, true, 50, 10*time.Second
+	},
+	help: `Usage: loadtest run [flags] URL | SCENARIO.yaml
 
 Offers load on a schedule, whatever the service does, and times each request
-from when it was due.
+from when it was due. With -workers, each worker waits for its answer instead.
 
-  loadtest run -rate 500/s -duration 30s http://localhost:8080/items
-  loadtest run -body '{"id":"a"}' grpc://localhost:8081/shop.v1.Shop/GetItem
-  loadtest run -output before.json -min-goodput 99% checkout.yaml
-`
-
-var errNoTarget = cli.Usagef("there is no target: give a URL, or a scenario file that has one")
-
-// defaultPlan holds the defaults that the commands share.
-func defaultPlan(timeout time.Duration) engine.Plan {
-	return engine.Plan{Protocol: engine.HTTP1, Pods: 16, Callers: engine.NoRetry, Retries: 3, Timeout: timeout, MaxWorkers: 50_000}
+  loadtest run -rate 500/s -duration 30s 'http://localhost:8080/items/${int(1,999)}'
+  loadtest run -workers 50 -body '{"id":"a"}' grpc://localhost:8081/shop.v1.Shop/GetItem
+  loadtest run -output before.json -min-goodput 99% -max-p99 200ms checkout.yaml
+`,
 }
 
-// test is a command that measures.
-type test struct {
-	help string
-	// html is the default of -report.
-	html     string
-	flags    *flag.FlagSet
-	scenario *scenario.Scenario
-	groups   []scenario.Group
-	// measure returns a nil file if it did not get as far as making one.
-	measure func(context.Context, cli.Console, *scenario.Scenario) (*results.File, error)
-}
-
-// execute reads the arguments, measures, and writes the results without secrets.
-func (t test) execute(ctx context.Context, console cli.Console, args []string) (err error) {
-	s := t.scenario
-	defer func() { err = cli.Redact(err, s.Secrets.Strike) }()
-	read, output := s.Flags(t.flags, append(t.groups, scenario.Traffic, scenario.Request)...), cli.OutputFlags(t.flags, t.html)
-	if args, err = console.Parse(t.flags, t.help, args); err != nil {
-		return err
-	}
-	if err := read(args); err != nil {
-		return cli.Usage(err)
-	}
-	if err := output.Check(s.File); err != nil {
-		return err
-	}
-	file, err := t.measure(ctx, console, s)
-	if file == nil {
-		return err
-	}
-	file.Redact(s.Secrets.Redact)
-	return output.Finish(console, err, file)
-}
-
-func runCommand(ctx context.Context, console cli.Console, args []string) error {
-	s := &scenario.Scenario{Plan: defaultPlan(5 * time.Second), Rate: 50, Duration: 10 * time.Second}
-	s.Plan.Even = true
-	return test{
-		help: runHelp, flags: flag.NewFlagSet("run", flag.ContinueOnError), scenario: s,
-		groups: []scenario.Group{scenario.Steady, scenario.Length, scenario.Thresholds}, measure: measureRun,
-	}.execute(ctx, console, args)
-}
-
-func measureRun(ctx context.Context, console cli.Console, s *scenario.Scenario) (*results.File, error) {
-	if s.Plan.Target == "" {
-		return nil, errNoTarget
-	}
+func (s *session) run(ctx context.Context) error {
 	plan := s.Plan
-	if plan.Stages == nil {
+	if plan.Workers = s.Workers; plan.Stages == nil {
 		plan.Stages = []engine.Stage{{Rate: s.Rate, Duration: s.Duration}}
 	}
-	var length time.Duration
 	var stages []string
 	for _, stage := range plan.Stages {
-		format := "%g/s for %v"
-		if stage.Ramp {
-			format = "a ramp to %g/s in %v"
+		load := fmt.Sprintf("%g/s for", stage.Rate)
+		if plan.Workers > 0 {
+			load = fmt.Sprintf("%d workers in a closed loop for", plan.Workers)
+		} else if stage.Ramp {
+			load = fmt.Sprintf("a ramp to %g/s in", stage.Rate)
 		}
-		length, stages = length+stage.Duration, append(stages, fmt.Sprintf(format, stage.Rate, stage.Duration))
+		stages = append(stages, load+" "+stage.Duration.String())
 	}
-	file := s.NewFile(results.Load, "Load on")
-	file.Describe("Load", strings.Join(stages, ", then "))
-
-	done := console.Progress("Sending to "+s.Address(), length)
-	result, err := engine.Run(ctx, plan)
-	done()
-	if err != nil {
-		return nil, err
+	s.begin(results.Load, "Load on")
+	s.file.Describe("Load", "%s", strings.Join(stages, ", then "))
+	s.notef("Sending to %s for %v", s.Target.Host, plan.Length())
+	run, err := s.offer(ctx, cmp.Or(s.Name, s.Target.Host), plan)
+	if err == nil {
+		// A scenario file may also serve a game day, but here there is no fault.
+		s.Thresholds.Recovery, s.Thresholds.Settling = nil, nil
+		s.file.Judge(run, s.Thresholds)
 	}
-	run := results.Run{Name: s.RunName(), StartingRetries: drill.StartingRetries(plan), Result: *result}
-	// A scenario file may also serve a game day, but here there is no fault.
-	s.Thresholds.Recovery, s.Thresholds.Settling = nil, nil
-	file.Add(run)
-	file.Judge(&run, s.Thresholds)
-	return file, nil
+	return err
 }

@@ -7,8 +7,11 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -144,4 +147,90 @@ func TestARedirectShowsAndTheTargetsPathIsNotStored(t *testing.T) {
 	o := loadtest(t.Context(), "run", "-duration", "200ms", "-json", "-output", saved, server.URL+"/hooks/opensesame")
 	assert.Positive(t, o.summary(t).Tests[0].Runs[0].Outcomes["ok:http_302"])
 	assert.NotContains(t, o.out+o.notes+readFile(t, saved), "opensesame")
+}
+
+func TestWorkersWithGeneratedValuesAndFiguresForEachRequest(t *testing.T) {
+	t.Parallel()
+	var ids sync.Map
+	var inFlight atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.LessOrEqual(t, inFlight.Add(1), int64(2))
+		defer inFlight.Add(-1)
+		if _, repeated := ids.LoadOrStore(r.URL.Path, true); !repeated {
+			time.Sleep(20 * time.Millisecond)
+			w.WriteHeader(http.StatusCreated)
+		}
+	}))
+	defer server.Close()
+	path := filepath.Join(t.TempDir(), "shop.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(`
+workers: 2
+duration: 1s
+timeout: 1m
+requests:
+  - {name: create, path: "/items/${uuid()}", expect-status: 201, thresholds: {p50: 10ms}}
+  - {name: list, path: /items, expect-text: teapot}
+`), 0o600))
+	saved := filepath.Join(t.TempDir(), "r.json")
+	test := loadtest(t.Context(), "run", path, server.URL, "-json", "-output", saved).summary(t).Tests[0]
+	run := test.Runs[0]
+	assert.Equal(t, engine.Tally{"ok": run.ByRequest["create"].Total()}, run.ByRequest["create"])
+	assert.Equal(t, engine.Tally{"unexpected:text": run.ByRequest["list"].Total()}, run.ByRequest["list"])
+	assert.Greater(t, run.Latency["create"].P50, 19.0)
+	assert.Equal(t, "p50 of create", test.Checks[0].Name)
+	assert.False(t, test.Checks[0].Passed)
+	assert.Regexp(t, `Request: list\n +unexpected: text +\d+\n +succeeded +0%`, loadtest(t.Context(), "report", saved).out)
+}
+
+func TestEachRowOfASweepAddsUp(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/broken" {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	}))
+	defer server.Close()
+	path := filepath.Join(t.TempDir(), "shop.yaml")
+	require.NoError(t, os.WriteFile(path, []byte("requests: [{path: /fine}, {path: /broken}]"), 0o600))
+	out := loadtest(t.Context(), "sweep", "-report=", "-rates=100", "-step=1s", "-timeout=1m", path, server.URL).out
+	rows := regexp.MustCompile(`(?m)^(?:step 1|  GET /fine|  GET /broken).*?(?: +([\d.]+)%)(?: +([\d.]+)%)(?: +([\d.]+)%)(?: +([\d.]+)%)`).FindAllStringSubmatch(out, -1)
+	require.Len(t, rows, 3, out)
+	for _, row := range rows {
+		var sum float64
+		for _, cell := range row[1:] {
+			share, err := strconv.ParseFloat(cell, 64)
+			require.NoError(t, err)
+			sum += share
+		}
+		assert.InDelta(t, 100, sum, 0.2, row[0])
+	}
+}
+
+func TestHarmTellsAGuardThatRefusesABatchJobFromNone(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	measure := func(name string, limit int64) string {
+		var inFlight atomic.Int64
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			defer inFlight.Add(-1)
+			if inFlight.Add(1) > limit {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+			time.Sleep(20 * time.Millisecond)
+		}))
+		defer server.Close()
+		saved := filepath.Join(dir, name)
+		s := loadtest(t.Context(), "harm", "-json", "-rate=20", "-duration=500ms", "-output", saved, server.URL).summary(t)
+		if s.Verdict == results.Invalid {
+			t.Skip("the machine is too busy for the generator")
+		}
+		require.Len(t, s.Tests[0].Runs, 3)
+		assert.Equal(t, limit < 50, s.Tests[0].Runs[2].Outcomes.Count(engine.Refused) > 0)
+		return saved
+	}
+	bare, guarded := measure("bare.json", 1000), measure("guarded.json", 5)
+	s := loadtest(t.Context(), "report", "-json", bare, guarded).summary(t)
+	assert.Equal(t, results.Missed, s.Verdict)
+	assert.Contains(t, s.Comparison, "guarded: batch: lost")
+	assert.Contains(t, loadtest(t.Context(), "report", bare, bare).out, "No harm")
 }

@@ -2,66 +2,55 @@ package main
 
 import (
 	"context"
-	"flag"
+	"errors"
 	"fmt"
 	"time"
 
-	"github.com/headgate-go/headgate/loadtest/internal/cli"
-	"github.com/headgate-go/headgate/loadtest/internal/drill"
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
 	"github.com/headgate-go/headgate/loadtest/internal/results"
 	"github.com/headgate-go/headgate/loadtest/internal/scenario"
 )
 
-const sweepHelp = `Usage: loadtest sweep [flags] URL | SCENARIO.yaml
+var sweepCommand = test{
+	name: "sweep", html: "sweep.html", measure: (*session).sweep,
+	flags:    scenario.Traffic | scenario.Request | scenario.Sweeping,
+	defaults: func(s *scenario.Scenario) { s.Plan.Timeout, s.Sweep.Step = time.Second, 5*time.Second },
+	help: `Usage: loadtest sweep [flags] URL | SCENARIO.yaml
 
 Finds the capacity of a service, then offers it rising load, up to three times
-that. Goodput either stays on a plateau or falls off a cliff.
+that. It says where requests begin to fail, which, and what becomes of goodput.
 
   loadtest sweep -timeout 250ms http://localhost:8080/items
   loadtest sweep -rates 100,200,400,800 -output after.json checkout.yaml
-`
+`,
+}
 
 // sweepLoads are the steps, as shares of the capacity.
 var sweepLoads = []float64{0.25, 0.5, 0.75, 0.9, 1.1, 1.5, 2, 3}
 
-func sweepCommand(ctx context.Context, console cli.Console, args []string) error {
-	return test{
-		help: sweepHelp, html: "sweep.html", flags: flag.NewFlagSet("sweep", flag.ContinueOnError),
-		scenario: &scenario.Scenario{Plan: defaultPlan(time.Second), Sweep: scenario.Sweep{Step: 5 * time.Second}},
-		groups:   []scenario.Group{scenario.Sweeping}, measure: measureSweep,
-	}.execute(ctx, console, args)
-}
-
-func measureSweep(ctx context.Context, console cli.Console, s *scenario.Scenario) (*results.File, error) {
-	if s.Plan.Target == "" {
-		return nil, errNoTarget
-	}
-	file := s.NewFile(results.Sweep, "Sweep of")
-	rates := s.Sweep.Rates
+func (s *session) sweep(ctx context.Context) error {
+	s.begin(results.Sweep, "Sweep of")
+	plan, rates, step := s.Plan, s.Sweep.Rates, s.Sweep.Step
 	if rates == nil {
-		if err := drill.FindCapacity(ctx, console, file, s.Plan, 0, min(s.Sweep.Step, 2*time.Second)); err != nil {
-			return nil, err
+		if err := s.findCapacity(ctx, plan, 0, min(step, 2*time.Second)); err != nil {
+			return err
 		}
 		for _, load := range sweepLoads {
-			rates = append(rates, min(load*file.Capacity, engine.MaxRate))
+			rates = append(rates, min(load*s.file.Capacity, engine.MaxRate))
 		}
 	}
-	file.Describe("Steps", fmt.Sprintf("%v each; the figures are of the second half", s.Sweep.Step))
+	s.file.Describe("Steps", "%v each; the figures are of the second half", step)
 	for i, rate := range rates {
-		plan := s.Plan
-		plan.Stages = []engine.Stage{{Rate: rate, Duration: s.Sweep.Step}}
-		done := console.Progress(fmt.Sprintf("Step %d of %d: %.0f requests/s", i+1, len(rates), rate), s.Sweep.Step)
-		result, err := engine.Run(ctx, plan)
-		done()
-		if err != nil {
-			return file, fmt.Errorf("step %d: %w", i+1, err)
+		s.notef("Step %d of %d: %.0f requests/s for %v", i+1, len(rates), rate, step)
+		plan.Stages, plan.Warmup = []engine.Stage{{Rate: rate, Duration: step}}, (step/2 + engine.BucketWidth - 1).Truncate(engine.BucketWidth)
+		run, err := s.offer(ctx, fmt.Sprintf("step %d", i+1), plan)
+		if errors.Is(err, engine.ErrNoArrival) && i+1 < len(rates) {
+			continue
 		}
-		file.Add(results.Run{Name: fmt.Sprintf("step %d", i+1), StartingRetries: drill.StartingRetries(plan), Result: *result})
 		// A generator that failed at this rate would fail at a higher one.
-		if result.Interrupted || len(result.Invalid) > 0 {
-			break
+		if err != nil || !run.Valid() {
+			return err
 		}
 	}
-	return file, nil
+	return nil
 }

@@ -24,7 +24,7 @@ import (
 )
 
 // The proxy's configuration and the dashboard are tested on a running
-// deployment, in loadtest/internal/fleet.
+// deployment, in loadtest/internal/testbed.
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == "ledger" {

@@ -35,6 +35,7 @@ type config struct {
 	db, redis, tax string
 	tokens         []string
 	adminToken     string
+	dropExpired    bool
 	protect        bool
 	mode           *admission.Mode // nil without -mode
 	proxies        []netip.Prefix
@@ -139,6 +140,7 @@ func newConfig(flags *flag.FlagSet) *config {
 		return nil
 	})
 	flags.DurationVar(&c.grace, "grace", 2*time.Second, "how long to keep serving after readiness has failed on SIGTERM")
+	flags.BoolVar(&c.dropExpired, "drop-expired", false, "with -protect=false: skip requests that have expired or whose caller has left")
 	flags.UintVar(&c.work, "work", 0, "`rounds` of SHA-256 added to every call, to stand for a fraud check")
 	return c
 }

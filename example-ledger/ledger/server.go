@@ -76,6 +76,9 @@ func run(ctx context.Context, c config, ready func(Addresses)) error {
 
 	mux := s.routes(ctrl)
 	api := newHTTPServer(s.authenticated(ctrl, mux))
+	if c.dropExpired {
+		api.Handler = withCallersTimeout(api.Handler)
+	}
 	var options []grpc.ServerOption
 	if c.protect {
 		g := guard{tokens: s.tokens, proxies: c.proxies}

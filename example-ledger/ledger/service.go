@@ -18,12 +18,13 @@ import (
 
 // service is what the HTTP and gRPC interfaces share.
 type service struct {
-	store    *books.Store
-	tokens   tokens
-	cache    *tokenCache        // nil without -redis
-	taxes    *taxes             // nil without -tax
-	policies []*outbound.Policy // of those two
-	work     uint
+	store       *books.Store
+	tokens      tokens
+	cache       *tokenCache        // nil without -redis
+	taxes       *taxes             // nil without -tax
+	policies    []*outbound.Policy // of those two
+	dropExpired bool
+	work        uint
 
 	strangers  prometheus.Counter
 	log        *slog.Logger
@@ -33,7 +34,7 @@ type service struct {
 // newService opens the books. It does not wait for Redis or the tax service:
 // the ledger works without them.
 func newService(ctx context.Context, c config, registry prometheus.Registerer) (_ *service, err error) {
-	s := &service{work: c.work, log: c.log}
+	s := &service{work: c.work, dropExpired: c.dropExpired, log: c.log}
 	s.strangers = promauto.With(registry).NewCounter(prometheus.CounterOpts{
 		Name: "ledger_unknown_tokens_total",
 		Help: "Requests without a known token, which Headgate does not count.",
@@ -78,6 +79,11 @@ func (s *service) vet(ctx context.Context, authorization string) error {
 	if !s.tokens.familiar(authorization) {
 		s.strangers.Inc()
 		return errUnauthenticated
+	}
+	if s.dropExpired {
+		if err := abandoned(ctx); err != nil {
+			return err
+		}
 	}
 	// Another replica may have withdrawn the token since this one started.
 	valid, err := s.cache.valid(ctx, bearer(authorization), s.store.HasToken)

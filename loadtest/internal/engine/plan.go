@@ -247,11 +247,6 @@ func (r *Request) texts() []string {
 // Resolve fills in the request's defaults, or reports why it cannot be sent.
 func (r Request) Resolve(protocol Protocol) (Request, error) {
 	r.Weight = cmp.Or(r.Weight, 1)
-	for _, status := range r.ExpectStatus {
-		if (status < http.StatusContinue) != (protocol == GRPC) {
-			return r, fmt.Errorf("the status %s cannot be expected over %s", statusName(status), protocol)
-		}
-	}
 	if protocol == GRPC {
 		method := strings.TrimPrefix(r.Path, "/")
 		cut := strings.LastIndexByte(method, '/')

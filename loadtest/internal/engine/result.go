@@ -37,6 +37,22 @@ type Result struct {
 	Timeline []Bucket `json:"timeline"`
 }
 
+// RenameKeys passes the request names and the error texts through rename, and adds
+// up those that become the same.
+func (r *Result) RenameKeys(rename func(string) string) {
+	texts, tallies, latencies := make(map[string]int64), make(map[string]Tally), make(map[string]Histogram)
+	for text, n := range r.Errors {
+		texts[rename(text)] += n
+	}
+	for old, tally := range r.ByName {
+		name, s := rename(old), new(sampler)
+		s.merge(latencies[name])
+		s.merge(r.LatencyByName[old])
+		tallies[name], latencies[name] = tally.plus(tallies[name]), s.histogram()
+	}
+	r.Errors, r.ByName, r.LatencyByName = texts, tallies, latencies
+}
+
 // Problem is a failure of the generator.
 type Problem struct {
 	Cause  string `json:"cause"`
@@ -162,6 +178,14 @@ func (t Tally) Total() (n int64) {
 	return n
 }
 
+// plus adds other to t, and returns t.
+func (t Tally) plus(other Tally) Tally {
+	for outcome, count := range other {
+		t[outcome] += count
+	}
+	return t
+}
+
 // Count returns the count of the outcomes of one kind.
 func (t Tally) Count(kind Kind) (n int64) {
 	for outcome, count := range t {
@@ -194,9 +218,7 @@ func (t Table) Sum(levels ...priority.Level) Tally {
 	}
 	sum := make(Tally)
 	for _, level := range levels {
-		for outcome, count := range t[level] {
-			sum[outcome] += count
-		}
+		sum.plus(t[level])
 	}
 	return sum
 }

@@ -7,6 +7,7 @@ import (
 	"image/color"
 	"io"
 	"slices"
+	"strings"
 
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
@@ -56,7 +57,7 @@ type (
 // HTML writes one page that needs no network and runs no script.
 func HTML(w io.Writer, files ...*results.File) error {
 	p := page{
-		Title: files[0].Title, Verdict: results.Overall(files...), Conclusion: conclusion(files),
+		Title: files[0].Title, Verdict: results.Overall(files...), Conclusion: strings.TrimSpace(conclusion(files) + " " + files[len(files)-1].Comparison),
 		Problems: problems(files), Files: files, Checks: checks(files), Errors: errorLines(files),
 	}
 	if len(files) > 1 {
@@ -69,7 +70,7 @@ func HTML(w io.Writer, files ...*results.File) error {
 		width := vg.Length(960 / min(len(columns), 4))
 		for i, c := range columns {
 			headline, good := c.headline()
-			p.Panels = append(p.Panels, htmlPanel{c.label, c.About, headline, good, inline(width, 300, t.both(i))})
+			p.Panels = append(p.Panels, htmlPanel{c.Name, c.About, headline, good, inline(width, 300, t.both(i))})
 		}
 		p.Keys, p.Table = append(t.keys(), latencyKeys...), compare(columns, false)
 		p.HasFaults = slices.ContainsFunc(columns, func(c column) bool { return len(c.Faults) > 0 })

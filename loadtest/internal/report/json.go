@@ -13,9 +13,10 @@ import (
 // The keys of these types are a promise to scripts: add to them, never rename.
 type (
 	summary struct {
-		Version int             `json:"version"`
-		Verdict results.Verdict `json:"verdict"`
-		Tests   []testSummary   `json:"tests"`
+		Version    int             `json:"version"`
+		Verdict    results.Verdict `json:"verdict"`
+		Comparison string          `json:"comparison,omitempty"`
+		Tests      []testSummary   `json:"tests"`
 	}
 	testSummary struct {
 		Kind     results.Kind      `json:"kind"`
@@ -40,6 +41,7 @@ type (
 		Outcomes       engine.Tally               `json:"outcomes"`
 		ByPriority     engine.Table               `json:"outcomes_by_priority"`
 		ByName         map[string]engine.Tally    `json:"outcomes_by_request,omitempty"`
+		LatencyByName  map[string]latencies       `json:"success_latency_ms_by_request,omitempty"`
 		Attempts       engine.Tally               `json:"attempt_outcomes"`
 		PerRequest     float64                    `json:"attempts_per_request"`
 		Earned         float64                    `json:"attempts_per_request_without_starting_balances"`
@@ -75,11 +77,11 @@ type (
 
 // JSON writes the figures of the files for a script to read.
 func JSON(w io.Writer, files ...*results.File) error {
-	s := summary{Version: 1, Verdict: results.Overall(files...)}
+	s := summary{Version: 1, Verdict: results.Overall(files...), Comparison: files[len(files)-1].Comparison}
 	for _, f := range files {
 		test := testSummary{Kind: f.Kind, Title: f.Title, Started: f.Started, Verdict: results.Overall(f), Setup: f.Setup, Capacity: f.Capacity, Checks: f.Checks}
-		for i := range f.Runs {
-			test.Runs = append(test.Runs, summarize(newColumn(f, i)))
+		for _, r := range f.Runs {
+			test.Runs = append(test.Runs, summarize(newColumn(f, r)))
 		}
 		s.Tests = append(s.Tests, test)
 	}
@@ -92,16 +94,22 @@ func summarize(c column) runSummary {
 	s := runSummary{
 		Name: c.Name, Seconds: c.sum.Duration.Seconds(), Interrupted: c.Interrupted, Invalid: c.Invalid,
 		Requests: c.requests.Total(), Offered: c.sum.Offered(), Sent: c.sent(), Goodput: c.goodput, Success: c.requests.SuccessRatio(),
-		Outcomes: c.requests, ByPriority: c.sum.Requests, ByName: c.byName, Attempts: c.attempts,
+		Outcomes: c.requests, ByPriority: c.sum.Requests, ByName: c.ByName, Attempts: c.attempts,
 		PerRequest: c.sum.AttemptsPerRequest(), Earned: c.EarnedAttempts(), RetryShare: c.sum.RetryShare(),
 		SuccessLatency: spread(c.sum.SuccessLatency), RefusalLatency: spread(c.sum.RefusalLatency),
 		FailureLatency: spread(c.sum.FailureLatency), Lag: spread(c.Lag),
 		Errors: c.Errors, Audit: c.Audit, ServerRefusals: c.ServerRefusals, PriorityShare: make(map[priority.Level]float64),
+		LatencyByName: make(map[string]latencies),
+	}
+	for name, h := range c.LatencyByName {
+		if len(h) > 0 {
+			s.LatencyByName[name] = spread(h)
+		}
 	}
 	for level, tally := range c.sum.Requests {
 		s.PriorityShare[level] = tally.SuccessRatio()
 	}
-	seconds := func(r results.Return) *float64 {
+	seconds := func(r results.Delay) *float64 {
 		if !r.Back {
 			return nil
 		}

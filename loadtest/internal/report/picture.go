@@ -27,7 +27,7 @@ func SVG(w io.Writer, files ...*results.File) error {
 		t := newTimelines(columns)
 		for i, c := range columns {
 			headline, good := c.headline()
-			p := panel{t.outcomes(i), c.label, headline, c.About, crimson}
+			p := panel{t.outcomes(i), c.Name, headline, c.About, crimson}
 			if good {
 				p.tone = teal
 			}

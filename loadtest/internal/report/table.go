@@ -10,7 +10,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"time"
+	"strings"
 
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
 	"github.com/headgate-go/headgate/loadtest/internal/results"
@@ -20,21 +20,19 @@ import (
 // column is a run with the sums that its figures come from.
 type column struct {
 	*results.Run
-	label              string
 	sum                engine.Summary
 	goodput            float64
 	requests, attempts engine.Tally
-	byName             map[string]engine.Tally
 }
 
-func newColumn(f *results.File, i int) column {
-	c := column{Run: &f.Runs[i], label: f.Runs[i].Name}
+func newColumn(f *results.File, r *results.Run) column {
+	c := column{Run: r}
 	if f.Kind == results.Sweep {
 		// A queue that drains after the step must not count as goodput.
 		c.sum = c.Steady()
 		c.goodput = c.sum.Throughput()
 	} else {
-		c.sum, c.byName = c.Total(), c.ByName
+		c.sum = c.Total()
 		c.goodput = c.sum.Goodput()
 	}
 	c.requests, c.attempts = c.sum.Requests.Sum(), c.sum.Attempts.Sum()
@@ -48,18 +46,13 @@ func (c column) sent() float64 {
 
 // arrange returns the runs that stand side by side, and the sweeps.
 func arrange(files []*results.File) (columns []column, sweeps []*results.File) {
-	seen := make(map[string]int)
 	for _, f := range files {
 		if f.Kind == results.Sweep {
 			sweeps = append(sweeps, f)
 			continue
 		}
-		for i := range f.Runs {
-			c := newColumn(f, i)
-			if seen[c.Name]++; seen[c.Name] > 1 {
-				c.label = fmt.Sprintf("%s (%d)", c.Name, seen[c.Name])
-			}
-			columns = append(columns, c)
+		for _, r := range f.Runs {
+			columns = append(columns, newColumn(f, r))
 		}
 	}
 	return columns, sweeps
@@ -119,10 +112,10 @@ func keys[K cmp.Ordered, V any](columns []column, of func(column) map[K]V) []K {
 func compare(columns []column, short bool) table {
 	t := &comparison{columns: columns}
 	for _, c := range columns {
-		t.Head = append(t.Head, c.label)
+		t.Head = append(t.Head, c.Name)
 	}
-	t.returns("Time to recover", (*results.Run).Recovery)
-	t.returns("Retries back to usual", (*results.Run).Settling)
+	t.delays("Time to recover", (*results.Run).Recovery)
+	t.delays("Retries back to usual", (*results.Run).Settling)
 	t.section("")
 	t.add("Requests", func(c column) string { return count(c.requests.Total()) })
 	t.add("Offered", func(c column) string { return rate(c.sum.Offered()) })
@@ -130,7 +123,7 @@ func compare(columns []column, short bool) table {
 		t.add("Sent", func(c column) string { return rate(c.sent()) })
 	}
 	t.add("Goodput", func(c column) string { return rate(c.goodput) })
-	t.successes(short)
+	t.successes()
 	t.latencies(short)
 	t.section("")
 	t.add("Attempts for each request", func(c column) string { return fmt.Sprintf("%.2f", c.sum.AttemptsPerRequest()) })
@@ -140,11 +133,14 @@ func compare(columns []column, short bool) table {
 	})
 	t.add("share of retries", func(c column) string { return when(c.sum.Retries > 0, results.Percent(c.sum.RetryShare())) })
 	t.outcomes(short)
+	if !short {
+		t.requests()
+	}
 	t.audit()
 	return t.table
 }
 
-func (t *comparison) returns(label string, measure func(*results.Run, int) results.Return) {
+func (t *comparison) delays(label string, measure func(*results.Run, int) results.Delay) {
 	var faults []string
 	for _, c := range t.columns {
 		for _, f := range c.Faults {
@@ -164,7 +160,7 @@ func (t *comparison) returns(label string, measure func(*results.Run, int) resul
 	}
 }
 
-func (t *comparison) successes(short bool) {
+func (t *comparison) successes() {
 	t.add("Succeeded", func(c column) string { return success(c.requests) })
 	t.nested = true
 	if levels := keys(t.columns, func(c column) map[priority.Level]engine.Tally { return c.sum.Requests }); len(levels) > 1 {
@@ -172,17 +168,36 @@ func (t *comparison) successes(short bool) {
 			t.add(level.String(), func(c column) string { return success(c.sum.Requests[level]) })
 		}
 	}
-	if names := keys(t.columns, func(c column) map[string]engine.Tally { return c.byName }); len(names) > 1 && !short {
-		t.section("Succeeded, by request")
-		for _, name := range names {
-			t.add(name, func(c column) string { return success(c.byName[name]) })
+	surge := func(label string, cell func(engine.Summary) string) {
+		t.add(label, func(c column) string {
+			if len(c.Faults) == 0 || c.Faults[0].Name != results.Surge {
+				return ""
+			}
+			return cell(c.Window(c.Faults[0].Start, c.Faults[0].End))
+		})
+	}
+	t.section("During the surge")
+	surge("tasks completed", func(s engine.Summary) string { return rate(s.Throughput()) })
+	surge("share of those offered", func(s engine.Summary) string { return success(s.Requests.Sum()) })
+}
+
+// requests adds a section for each name in the mix.
+func (t *comparison) requests() {
+	names := keys(t.columns, func(c column) map[string]engine.Tally { return c.ByName })
+	for _, name := range names {
+		if len(names) > 1 {
+			t.list("Request: "+name, func(c column) map[engine.Outcome]int64 { return c.ByName[name] })
+			t.add("succeeded", func(c column) string { return success(c.ByName[name]) })
+			for _, p := range []float64{50, 95, 99} {
+				t.add(fmt.Sprintf("p%g of successes", p), func(c column) string { return percentile(c.LatencyByName[name], p) })
+			}
 		}
 	}
 }
 
 func (t *comparison) latencies(short bool) {
 	at := func(label string, p float64, of func(column) engine.Histogram) {
-		t.add(label, func(c column) string { return when(len(of(c)) > 0, duration(of(c).Percentile(p))) })
+		t.add(label, func(c column) string { return percentile(of(c), p) })
 	}
 	successes := func(c column) engine.Histogram { return c.sum.SuccessLatency }
 	if short {
@@ -192,7 +207,7 @@ func (t *comparison) latencies(short bool) {
 	}
 	t.section("Latency of successes")
 	at("min", 0, successes)
-	t.add("mean", func(c column) string { return when(len(successes(c)) > 0, duration(successes(c).Mean())) })
+	t.add("mean", func(c column) string { return when(len(successes(c)) > 0, results.Duration(successes(c).Mean())) })
 	for _, p := range []float64{50, 90, 95, 99} {
 		at(fmt.Sprintf("p%g", p), p, successes)
 	}
@@ -203,21 +218,21 @@ func (t *comparison) latencies(short bool) {
 	at("p99 of the generator's lag", 99, func(c column) engine.Histogram { return c.Lag })
 }
 
-func (t *comparison) outcomes(short bool) {
-	list := func(heading string, of func(column) map[engine.Outcome]int64) {
-		t.section(heading)
-		for _, outcome := range keys(t.columns, of) {
-			label := string(outcome.Kind()) + when(outcome.Detail() != "", ": "+outcome.Detail())
-			t.add(label, func(c column) string { return nonZero(of(c)[outcome]) })
-		}
+func (t *comparison) list(heading string, of func(column) map[engine.Outcome]int64) {
+	t.section(heading)
+	for _, outcome := range keys(t.columns, of) {
+		t.add(strings.Replace(string(outcome), ":", ": ", 1), func(c column) string { return nonZero(of(c)[outcome]) })
 	}
+}
+
+func (t *comparison) outcomes(short bool) {
 	if short {
 		t.add("requests withheld by outbound", func(c column) string { return nonZero(c.requests.Count(engine.Withheld)) })
 	} else {
-		list("Requests by outcome", func(c column) map[engine.Outcome]int64 { return c.requests })
+		t.list("Requests by outcome", func(c column) map[engine.Outcome]int64 { return c.requests })
 	}
 	if short || slices.ContainsFunc(t.columns, func(c column) bool { return c.sum.Retries > 0 }) {
-		list("Attempts by outcome", func(c column) map[engine.Outcome]int64 { return c.attempts })
+		t.list("Attempts by outcome", func(c column) map[engine.Outcome]int64 { return c.attempts })
 	}
 	t.section("Refusals that the server counted")
 	for _, reason := range keys(t.columns, func(c column) map[string]int64 { return c.ServerRefusals }) {
@@ -241,21 +256,31 @@ func (t *comparison) audit() {
 	add("debits equal credits", func(a results.Audit) string { return cmp.Or(when(len(a.Faults) > 0, "NO"), "yes") })
 }
 
-// steps returns the table of a sweep, with a row for each step.
+// steps returns the table of a sweep: a row for each step, and under it one for
+// each name in the mix.
 func steps(f *results.File) table {
-	t := table{Head: []string{"offered", "goodput", "succeeded", "refused", "timed out", "p50", "p99"}}
-	for i := range f.Runs {
-		c := newColumn(f, i)
-		share := func(kind engine.Kind) string {
-			return results.Percent(float64(c.requests.Count(kind)) / float64(max(1, c.requests.Total())))
+	t := table{Head: []string{"offered", "goodput", "succeeded", "refused", "timed out", "other", "p50", "p99"}}
+	cells := func(offered, goodput float64, tally engine.Tally, latency engine.Histogram) []string {
+		ok, refused, timedOut := tally.Count(engine.OK), tally.Count(engine.Refused), tally.Count(engine.TimedOut)
+		cells := []string{rate(offered), rate(goodput)}
+		for _, n := range []int64{ok, refused, timedOut, tally.Total() - ok - refused - timedOut} {
+			cells = append(cells, results.Percent(float64(n)/float64(max(1, tally.Total()))))
 		}
-		at := func(p float64) string {
-			return cmp.Or(when(len(c.sum.SuccessLatency) > 0, duration(c.sum.SuccessLatency.Percentile(p))), blank)
+		return append(cells, percentile(latency, 50), percentile(latency, 99))
+	}
+	for _, r := range f.Runs {
+		c := newColumn(f, r)
+		label := c.Name + when(len(c.Invalid) > 0, " (invalid)") + when(c.Interrupted, " (interrupted)")
+		t.Rows = append(t.Rows, row{label, cells(c.sum.Offered(), c.goodput, c.requests, c.sum.SuccessLatency), false})
+		var all int64
+		for _, tally := range r.ByName {
+			all += tally.Total()
 		}
-		t.Rows = append(t.Rows, row{
-			Label: c.Name + when(len(c.Invalid) > 0, " (invalid)") + when(c.Interrupted, " (interrupted)"),
-			Cells: []string{rate(c.sum.Offered()), rate(c.goodput), share(engine.OK), share(engine.Refused), share(engine.TimedOut), at(50), at(99)},
-		})
+		for _, name := range r.RequestNames() {
+			tally, latency := r.Request(name)
+			offered := c.sum.Offered() * float64(tally.Total()) / float64(max(1, all))
+			t.Rows = append(t.Rows, row{name, cells(offered, offered*tally.SuccessRatio(), tally, latency), true})
+		}
 	}
 	return t
 }
@@ -333,12 +358,6 @@ func rate(perSecond float64) string {
 	return fmt.Sprintf("%.0f/s", perSecond)
 }
 
-func duration(d time.Duration) string {
-	switch {
-	case d < 10*time.Millisecond:
-		return fmt.Sprintf("%.2f ms", millis(d))
-	case d < time.Second:
-		return fmt.Sprintf("%.0f ms", millis(d))
-	}
-	return fmt.Sprintf("%.2f s", d.Seconds())
+func percentile(h engine.Histogram, p float64) string {
+	return cmp.Or(when(len(h) > 0, results.Duration(h.Percentile(p))), blank)
 }

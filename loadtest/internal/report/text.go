@@ -47,7 +47,7 @@ func Text(w io.Writer, files ...*results.File) error {
 	for _, problem := range problems(files) {
 		p.line("INVALID %s", problem)
 	}
-	p.line("%s", conclusion(files))
+	p.line("%s", strings.TrimSpace(conclusion(files)+" "+files[len(files)-1].Comparison))
 	_, err := io.WriteString(w, strings.TrimRight(p.String(), "\n")+"\n")
 	return err
 }

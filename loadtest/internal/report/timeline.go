@@ -26,7 +26,7 @@ var layers = []struct {
 	{key{Label: "succeeded", Color: teal}, func(s engine.Summary, _ engine.Tally) int64 { return s.FirstTry }},
 	{key{Label: "succeeded on a retry", Color: mint}, func(s engine.Summary, t engine.Tally) int64 { return t.Count(engine.OK) - s.FirstTry }},
 	{key{Label: "refused or withheld", Color: amber}, kinds(engine.Refused, engine.Withheld)},
-	{key{Label: "timed out or failed", Color: red}, kinds(engine.TimedOut, engine.Failed, engine.Declined)},
+	{key{Label: "timed out or failed", Color: red}, kinds(engine.TimedOut, engine.Failed, engine.Declined, engine.Unexpected)},
 	{key{Label: "not sent or interrupted", Color: violet}, kinds(engine.Unsent, engine.Interrupted)},
 }
 
@@ -176,7 +176,7 @@ func (t *timelines) overlay() curves {
 	}
 	c := curves{goodput: frame("seconds", "goodput, requests/s", t.seconds, top), p99: frame("seconds", "p99 of successes, ms", t.seconds, t.latency)}
 	for i, s := range t.series {
-		paint := c.next(t.columns[i].label)
+		paint := c.next(t.columns[i].Name)
 		c.goodput.Add(line(s.goodput, paint))
 		c.p99.Add(line(s.p99, paint))
 	}
@@ -189,8 +189,8 @@ func sweepCurves(sweeps []*results.File) curves {
 	c := curves{goodput: frame(offered, "goodput, requests/s", 0, 0), p99: frame(offered, "p99 of successes, ms", 0, 0)}
 	for _, f := range sweeps {
 		var goodput, latency plotter.XYs
-		for i, r := range f.Runs {
-			if step := newColumn(f, i); len(r.Invalid) == 0 && !r.Interrupted {
+		for _, r := range f.Runs {
+			if step := newColumn(f, r); r.Valid() {
 				goodput = append(goodput, plotter.XY{X: step.sum.Offered(), Y: step.goodput})
 				if len(step.sum.SuccessLatency) > 0 {
 					latency = append(latency, plotter.XY{X: step.sum.Offered(), Y: p99(step.sum)})

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"time"
 
@@ -35,6 +36,7 @@ type Kind string
 const (
 	Load    Kind = "run"     // one run
 	Sweep   Kind = "sweep"   // one run for each rate, in rising order
+	Harm    Kind = "harm"    // a steady load, a spike and a batch job
 	GameDay Kind = "gameday" // one run for each arm
 )
 
@@ -52,7 +54,9 @@ type File struct {
 	// Interrupted is set if the command did not get to its end.
 	Interrupted bool    `json:"interrupted,omitempty"`
 	Checks      []Check `json:"checks,omitempty"`
-	Runs        []Run   `json:"runs"`
+	Runs        []*Run  `json:"runs"`
+	// Comparison is set by [Compare].
+	Comparison string `json:"-"`
 }
 
 // Setting is one line of a test's description.
@@ -61,7 +65,7 @@ type Setting struct {
 	Value string `json:"value"`
 }
 
-// Run is one spell of load.
+// Run is one period of load.
 type Run struct {
 	Name string `json:"name"`
 	// About says in a few words what sets the run apart.
@@ -80,7 +84,10 @@ type Run struct {
 	engine.Result
 }
 
-// Fault is a spell in which something was broken on purpose.
+// Surge is the name of the fault in which only the load rises.
+const Surge = "surge"
+
+// Fault is a period in which something was broken on purpose.
 type Fault struct {
 	Name  string        `json:"name"`
 	Start time.Duration `json:"start_ns"`
@@ -109,23 +116,21 @@ type Audit struct {
 // Sound reports whether the audit found nothing wrong.
 func (a Audit) Sound() bool { return a.Lost+a.Doubled+a.Unexplained+len(a.Faults) == 0 }
 
-func (a Audit) finding() string {
-	switch {
-	case a.Sound():
-		return fmt.Sprintf("all %d approvals are booked once", a.Approved)
-	case len(a.Faults) > 0:
-		return a.Faults[0]
-	}
-	return fmt.Sprintf("%d lost, %d doubled, %d unexplained", a.Lost, a.Doubled, a.Unexplained)
-}
-
 // New returns an empty file, started now.
 func New(kind Kind, title string) *File {
 	return &File{Format: format, Version: Version, Kind: kind, Title: title, Started: time.Now().UTC().Truncate(time.Second)}
 }
 
 // Describe adds a line to the setup.
-func (f *File) Describe(name, value string) { f.Setup = append(f.Setup, Setting{name, value}) }
+func (f *File) Describe(name, format string, args ...any) {
+	f.Setup = append(f.Setup, Setting{name, fmt.Sprintf(format, args...)})
+}
+
+// Add adds a run.
+func (f *File) Add(r Run) *Run {
+	f.Runs, f.Interrupted = append(f.Runs, &r), f.Interrupted || r.Interrupted
+	return &r
+}
 
 // Redact passes the text that came from a user or a server through redact.
 func (f *File) Redact(redact func(string) string) {
@@ -134,24 +139,23 @@ func (f *File) Redact(redact func(string) string) {
 		f.Setup[i].Value = redact(f.Setup[i].Value)
 	}
 	for i := range f.Checks {
-		f.Checks[i].Run = redact(f.Checks[i].Run)
+		f.Checks[i].Run, f.Checks[i].Name = redact(f.Checks[i].Run), redact(f.Checks[i].Name)
 	}
-	for i := range f.Runs {
-		r := &f.Runs[i]
-		texts, names := make(map[string]int64), make(map[string]engine.Tally)
-		for text, n := range r.Errors {
-			texts[redact(text)] += n
-		}
-		for name, tally := range r.ByName {
-			if name = redact(name); names[name] == nil {
-				names[name] = make(engine.Tally)
-			}
-			for outcome, n := range tally {
-				names[name][outcome] += n
-			}
-		}
-		r.Name, r.Errors, r.ByName = redact(r.Name), texts, names
+	for _, r := range f.Runs {
+		r.Name = redact(r.Name)
+		r.RenameKeys(redact)
 	}
+}
+
+// Names returns the names by which a report refers to the file and its runs.
+func (f *File) Names() []string {
+	names := []string{f.Title}
+	for _, r := range f.Runs {
+		if f.Kind != Sweep {
+			names = append(names, r.Name)
+		}
+	}
+	return names
 }
 
 // Label tells the file from others of the same test. The label takes the place
@@ -166,16 +170,27 @@ func (f *File) Label(label string) {
 	if f.Kind == Sweep {
 		return // its steps stand in a table of their own
 	}
-	for i := range f.Runs {
-		rename(&f.Runs[i].Name)
+	for _, r := range f.Runs {
+		rename(&r.Name)
 	}
 	for i := range f.Checks {
 		rename(&f.Checks[i].Run)
 	}
 }
 
-// Write writes the file as JSON.
-func (f *File) Write(w io.Writer) error { return json.NewEncoder(w).Encode(f) }
+// Open reads the file at a path.
+func Open(path string) (*File, error) {
+	in, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer in.Close()
+	f, err := Read(in)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return f, nil
+}
 
 // Read reads a file of this or an earlier version.
 func Read(r io.Reader) (*File, error) {
@@ -212,9 +227,9 @@ func (f *File) validate() error {
 	switch {
 	case f.Version < 1:
 		return errors.New("there is no format version")
-	case !slices.Contains([]Kind{Load, Sweep, GameDay}, f.Kind):
+	case !slices.Contains([]Kind{Load, Sweep, Harm, GameDay}, f.Kind):
 		return fmt.Errorf("the kind %q is unknown", f.Kind)
-	case len(f.Runs) == 0:
+	case len(f.Runs) == 0 || slices.Contains(f.Runs, nil):
 		return errors.New("there is no run")
 	}
 	for _, r := range f.Runs {

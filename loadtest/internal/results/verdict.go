@@ -3,6 +3,7 @@ package results
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
@@ -37,7 +38,7 @@ func Overall(files ...*File) Verdict {
 			return Interrupted
 		}
 		missed = missed || slices.ContainsFunc(f.Checks, func(c Check) bool { return !c.Passed })
-		invalid = invalid || slices.ContainsFunc(f.Runs, func(r Run) bool { return len(r.Invalid) > 0 })
+		invalid = invalid || slices.ContainsFunc(f.Runs, func(r *Run) bool { return len(r.Invalid) > 0 })
 	}
 	switch {
 	case invalid:
@@ -57,10 +58,20 @@ type Thresholds struct {
 	Goodput, Success, CriticalSuccess *float64
 	// RetryShare is the greatest share of the attempts that may be retries.
 	RetryShare *float64
+	// Of two limits on the same figure, the later counts.
+	Latency []LatencyLimit
+}
+
+// LatencyLimit bounds a percentile of one name in the mix, or of all requests.
+type LatencyLimit struct {
+	Request    string
+	Percentile float64
+	Limit      time.Duration
 }
 
 // Record adds a check, in place of any earlier one of that run and name.
-func (f *File) Record(c Check) {
+func (f *File) Record(r *Run, name, want, got string, passed bool) {
+	c := Check{r.Name, name, want, got, passed}
 	if i := slices.IndexFunc(f.Checks, func(old Check) bool { return old.Run == c.Run && old.Name == c.Name }); i >= 0 {
 		f.Checks[i] = c
 		return
@@ -68,12 +79,30 @@ func (f *File) Record(c Check) {
 	f.Checks = append(f.Checks, c)
 }
 
-// Add adds a run, with a check of its audit if it has one.
-func (f *File) Add(r Run) {
-	f.Runs = append(f.Runs, r)
-	f.Interrupted = f.Interrupted || r.Interrupted
-	if r.Audit != nil {
-		f.Record(Check{r.Name, "audit", "sound books", r.Audit.finding(), r.Audit.Sound()})
+// JudgeAudit records whether the run's audit found sound books.
+func (f *File) JudgeAudit(r *Run) {
+	a := r.Audit
+	got := strings.Join(append([]string{fmt.Sprintf("%d lost, %d doubled, %d unexplained", a.Lost, a.Doubled, a.Unexplained)}, a.Faults...), "; ")
+	if a.Sound() {
+		got = fmt.Sprintf("all %d approvals are booked once", a.Approved)
+	}
+	f.Record(r, "audit", "sound books", got, a.Sound())
+}
+
+// ExcuseOtherWork makes the runs that missed a check invalid, if other programs
+// took enough of the machine's CPUs to be the cause. A game day needs two CPUs,
+// and the others may be their hyperthreads. Nothing excuses unsound books.
+func (f *File) ExcuseOtherWork(taken float64, cpus int) {
+	if taken < max(0.05, float64(cpus-2)/2) || slices.ContainsFunc(f.Runs, func(r *Run) bool { return r.Audit != nil && !r.Audit.Sound() }) {
+		return
+	}
+	for _, r := range f.Runs {
+		if slices.ContainsFunc(f.Checks, func(c Check) bool { return c.Run == r.Name && !c.Passed }) {
+			r.Invalid = append(r.Invalid, engine.Problem{
+				Cause:  fmt.Sprintf("the machine was busy: other work took %.2f of its %d CPUs", taken, cpus),
+				Remedy: "repeat the test on an otherwise idle machine",
+			})
+		}
 	}
 }
 
@@ -83,39 +112,67 @@ func (f *File) Judge(r *Run, t Thresholds) {
 	if r.Interrupted {
 		return
 	}
-	back := func(name string, limit *time.Duration, measure func(int) Return) {
-		if limit == nil {
-			return
+	within := func(name string, limit *time.Duration, measure func(int) Delay) {
+		if limit != nil && len(r.Faults) == 0 {
+			f.Record(r, name, "within "+limit.String(), "the run had no fault", false)
+		} else if limit != nil {
+			worst := r.Worst(measure)
+			f.Record(r, name, "within "+limit.String(), worst.String(), worst.Back && worst.After <= *limit)
 		}
-		worst := r.Worst(measure)
-		c := Check{r.Name, name, "within " + limit.String(), worst.String(), worst.within(*limit)}
-		if len(r.Faults) == 0 {
-			c.Got, c.Passed = "the run had no fault", false
-		}
-		f.Record(c)
 	}
-	back("recovery", t.Recovery, r.Recovery)
-	back("retries back to usual", t.Settling, r.Settling)
+	within("recovery", t.Recovery, r.Recovery)
+	within("retries back to usual", t.Settling, r.Settling)
 
 	total := r.Total()
 	succeeds := func(name string, least *float64, tally engine.Tally) {
-		if least == nil {
-			return
-		}
-		c := Check{r.Name, name, fmt.Sprintf("at least %.6g%%", 100**least), Percent(tally.SuccessRatio()), tally.SuccessRatio() >= *least}
+		got := Percent(tally.SuccessRatio())
 		if tally.Total() == 0 {
-			c.Got, c.Passed = "there was no such request", false
+			got = "there was no such request"
 		}
-		f.Record(c)
+		if least != nil {
+			f.Record(r, name, fmt.Sprintf("at least %.6g%%", 100**least), got, tally.Total() > 0 && tally.SuccessRatio() >= *least)
+		}
 	}
 	succeeds("goodput", t.Success, total.Requests.Sum())
 	succeeds("critical success", t.CriticalSuccess, total.Requests.Sum(priority.Critical))
 	if least := t.Goodput; least != nil {
-		f.Record(Check{r.Name, "goodput", fmt.Sprintf("at least %g/s", *least), fmt.Sprintf("%.1f/s", total.Goodput()), total.Goodput() >= *least})
+		f.Record(r, "goodput", fmt.Sprintf("at least %g/s", *least), fmt.Sprintf("%.1f/s", total.Goodput()), total.Goodput() >= *least)
 	}
 	if most := t.RetryShare; most != nil {
-		f.Record(Check{r.Name, "retry share", fmt.Sprintf("at most %.6g%%", 100**most), Percent(total.RetryShare()), total.RetryShare() <= *most})
+		f.Record(r, "retry share", fmt.Sprintf("at most %.6g%%", 100**most), Percent(total.RetryShare()), total.RetryShare() <= *most)
 	}
+	for _, limit := range t.Latency {
+		f.judgeLatency(r, limit)
+	}
+}
+
+// judgeLatency ranks the requests that timed out after the successes. Otherwise a
+// service would meet the limit by never answering its slowest requests.
+func (f *File) judgeLatency(r *Run, l LatencyLimit) {
+	tally, latency := r.Request(l.Request)
+	ok, timedOut := float64(latency.Count()), float64(tally.Count(engine.TimedOut))
+	got, passed := "no request succeeded", false
+	if rank := l.Percentile * (ok + timedOut) / max(ok, 1); rank > 100 {
+		got = Percent(timedOut/(ok+timedOut)) + " timed out"
+	} else if ok > 0 {
+		got, passed = Duration(latency.Percentile(rank)), latency.Percentile(rank) <= l.Limit
+	}
+	f.Record(r, ofRequest(fmt.Sprintf("p%g", l.Percentile), l.Request), "at most "+l.Limit.String(), got, passed)
+}
+
+func ofRequest(figure, request string) string {
+	return strings.TrimSuffix(figure+" of "+request, " of ")
+}
+
+// Duration formats a latency.
+func Duration(d time.Duration) string {
+	switch {
+	case d < 10*time.Millisecond:
+		return fmt.Sprintf("%.2f ms", 1000*d.Seconds())
+	case d < time.Second:
+		return fmt.Sprintf("%.0f ms", 1000*d.Seconds())
+	}
+	return fmt.Sprintf("%.2f s", d.Seconds())
 }
 
 // Percent formats a share. Only all is 100%, and only nothing is 0%.

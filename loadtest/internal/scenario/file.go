@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -46,30 +46,33 @@ func (s *Scenario) load() error {
 	d := &decoder{file: s.File, secrets: &s.Secrets}
 	if root := d.parse(data); root != nil {
 		d.mapping(s.rootFields(d))(root)
-		if line, ok := d.lines["stages"]; ok && (s.given["rate"] || s.given["duration"]) {
-			d.fail(line, "stages take the place of rate and duration: give one or the other")
+		if line, ok := d.lines["stages"]; ok && s.FirstGiven("rate", "duration", "workers") != "" {
+			d.fail(line, "stages take the place of rate, workers and duration: give one or the other")
 		}
 	}
 	return errors.Join(d.mistakes...)
 }
 
-func (s *Scenario) rootFields(d *decoder) fields {
-	of := func(groups ...Group) fields {
-		f := make(fields)
-		for _, set := range s.settings() {
-			if slices.Contains(groups, set.group) {
-				f[set.key()] = d.scalar(func(text string) error {
-					s.given[set.name] = true
-					return set.set(text)
-				})
-			}
+// fieldsOf returns the keys for the settings of some groups.
+func (s *Scenario) fieldsOf(d *decoder, settings []setting, groups Group) fields {
+	f := make(fields)
+	for _, set := range settings {
+		if set.group&groups != 0 {
+			f[set.key()] = d.scalar(func(text string) error {
+				s.given[set.name] = true
+				return set.set(text)
+			})
 		}
-		return f
 	}
+	return f
+}
+
+func (s *Scenario) rootFields(d *decoder) fields {
+	of := func(groups Group) fields { return s.fieldsOf(d, s.settings(), groups) }
 	sweep := of(Sweeping)
 	sweep["rates"] = d.commaList(sweep["rates"])
 
-	root := of(Traffic, Steady, Length)
+	root := of(Traffic | Rate | Length)
 	root["version"] = d.scalar(func(text string) error {
 		if strings.TrimSpace(text) != fmt.Sprint(fileVersion) {
 			return fmt.Errorf("this loadtest reads version %d, not %q", fileVersion, text)
@@ -81,7 +84,7 @@ func (s *Scenario) rootFields(d *decoder) fields {
 	root["requests"] = d.list(func(node *yaml.Node) { s.readRequest(d, node) })
 	root["sweep"] = d.mapping(sweep)
 	root["gameday"] = d.mapping(of(GameDay))
-	root["thresholds"] = d.mapping(of(Thresholds, Returns))
+	root["thresholds"] = d.mapping(of(Thresholds | Recovery))
 	return root
 }
 
@@ -109,23 +112,29 @@ func (s *Scenario) readStage(d *decoder, node *yaml.Node) {
 
 func (s *Scenario) readRequest(d *decoder, node *yaml.Node) {
 	r := engine.Request{Header: make(http.Header)}
-	seen := d.read(node, fields{
-		"name":            d.scalar(into(&r.Name, trimmed)),
-		"weight":          d.scalar(into(&r.Weight, parseWeight)),
-		"priority":        d.scalar(setPriority(&r)),
-		"method":          d.scalar(into(&r.Method, parseMethod)),
-		"path":            d.scalar(into(&r.Path, parsePath)),
-		"headers":         s.headers(d, r.Header),
-		"body":            d.body(&r.Body),
-		"body-file":       d.scalar(into(&r.Body, s.readFile)),
-		"idempotency-key": d.scalar(into(&r.Keyed, parseBool)),
+	known := s.fieldsOf(d, s.requestSettings(&r), Request)
+	var thresholds *yaml.Node
+	maps.Copy(known, fields{
+		"name":          d.scalar(into(&r.Name, trimmed)),
+		"weight":        d.scalar(into(&r.Weight, parseWeight)),
+		"path":          d.scalar(into(&r.Path, parsePath)),
+		"headers":       s.headers(d, r.Header),
+		"body":          d.body(&r.Body),
+		"body-file":     d.scalar(func(name string) error { text, err := s.readFile(name); r.Body = []byte(text); return err }),
+		"expect-status": d.commaList(known["expect-status"]),
+		"thresholds":    func(node *yaml.Node) { thresholds = node },
 	})
+	seen := d.read(node, known)
 	switch {
 	case seen == nil:
 	case !seen["path"]:
 		d.fail(node.Line, "a request needs a path, such as /v1/accounts or package.Service/Method")
 	case seen["body"] && seen["body-file"]:
 		d.fail(node.Line, "a request has a body or a body-file, not both")
+	case thresholds != nil && r.Name == "":
+		d.fail(node.Line, "a request with thresholds needs a name")
+	case thresholds != nil:
+		d.read(thresholds, s.fieldsOf(d, s.latencySettings(r.Name), Thresholds))
 	}
 	s.Plan.Requests, s.pathLines = append(s.Plan.Requests, r), append(s.pathLines, d.lines["path"])
 }

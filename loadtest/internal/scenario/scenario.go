@@ -20,7 +20,6 @@ import (
 
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
 	"github.com/headgate-go/headgate/loadtest/internal/results"
-	"github.com/headgate-go/headgate/loadtest/internal/secret"
 )
 
 // Scenario is a load test. A command fills in its defaults, and [Scenario.Flags]
@@ -29,24 +28,27 @@ type Scenario struct {
 	Name string
 	// File is the path of the scenario file, if there is one.
 	File string
-	// Plan has no target if the user named none, and stages only from a file.
+	// Target is nil if the user named none.
+	Target *url.URL
+	// Plan has stages only from a file.
 	Plan       engine.Plan
+	Workers    int
 	Rate       float64
 	Duration   time.Duration
 	Sweep      Sweep
 	Day        Day
 	Thresholds results.Thresholds
 	// Secrets holds what the settings send that must not be stored.
-	Secrets secret.Set
+	Secrets Secrets
 
-	given     map[string]bool
-	target    *url.URL
-	header    http.Header    // of every request
-	request   engine.Request // as the flags describe it
-	pathLines []int          // where the file gives each request's path
-	dir       string         // what relative paths start from
-	tls       tls.Config
-	cert, key []byte
+	given      map[string]bool
+	targetText string         // after the scheme, as it was written
+	header     http.Header    // of every request
+	request    engine.Request // as the flags describe it
+	pathLines  []int          // where the file gives each request's path
+	dir        string         // what relative paths start from
+	tls        tls.Config
+	cert, key  string
 }
 
 // Sweep holds the settings of a sweep.
@@ -64,32 +66,20 @@ type Day struct {
 	Load               float64
 	Calm, Pause, Watch time.Duration
 	Restart            bool
+	// The rest is for the reference ledger. Nil arms are all of them.
+	Arms, Stalls []string
+	Work         time.Duration
+	Checkout     bool
 }
 
-// Given reports whether the user set the flag or key of that name.
-func (s *Scenario) Given(name string) bool { return s.given[name] }
-
-// Address returns the host and port of the target.
-func (s *Scenario) Address() string { return engine.HostPort(s.target) }
-
-// NewFile returns an empty results file that describes the target and callers.
-func (s *Scenario) NewFile(kind results.Kind, title string) *results.File {
-	f := results.New(kind, cmp.Or(s.Name, title+" "+s.target.Host))
-	f.Describe("Target", fmt.Sprintf("%s://%s, over %s", s.target.Scheme, s.target.Host, ProtocolName(s.Plan.Protocol)))
-	f.Describe("Callers", fmt.Sprintf("%d pods that wait %v for an attempt and %s", s.Plan.Pods, s.Plan.Timeout, map[engine.Callers]string{
-		engine.NoRetry:   "do not retry",
-		engine.Immediate: fmt.Sprintf("retry at once, up to %d times", s.Plan.Retries),
-		engine.Outbound:  "each use an outbound policy",
-	}[s.Plan.Callers]))
-	return f
-}
-
-// RunName returns the name for the scenario's run.
-func (s *Scenario) RunName() string { return cmp.Or(s.Name, s.target.Host) }
-
-// ProtocolName returns the usual spelling of a protocol.
-func ProtocolName(p engine.Protocol) string {
-	return map[engine.Protocol]string{engine.HTTP1: "HTTP/1.1", engine.HTTP2: "HTTP/2", engine.GRPC: "gRPC"}[p]
+// FirstGiven returns the first of the flags or keys that the user set, or "".
+func (s *Scenario) FirstGiven(names ...string) string {
+	for _, name := range names {
+		if s.given[name] {
+			return name
+		}
+	}
+	return ""
 }
 
 // setTarget keeps the text out of its errors, since it may hold a secret.
@@ -104,31 +94,32 @@ func (s *Scenario) setTarget(text string) error {
 	if _, err := oneOf("http", "https", "grpc", "grpcs")(target.Scheme); err != nil {
 		return fmt.Errorf("the scheme %w", err)
 	}
-	s.Secrets.AddQuery(text)
+	s.Secrets.addQuery(text)
 	if user := target.User; user != nil {
 		password, _ := user.Password()
-		s.Secrets.AddBasic(user.Username(), password)
+		s.Secrets.addBasic(user.Username(), password)
 	}
-	s.target = target
-	return nil
+	s.Target = target
+	_, s.targetText, _ = strings.Cut(text, "://")
+	_, err = engine.Sample(text)
+	return err
 }
 
-// path resolves a path of the scenario file against that file's directory.
-func (s *Scenario) path(name string) string {
-	if name = strings.TrimSpace(name); filepath.IsAbs(name) {
-		return name
+// readFile reads a file that a setting names. A scenario file's paths start at its directory.
+func (s *Scenario) readFile(name string) (string, error) {
+	if name = strings.TrimSpace(name); !filepath.IsAbs(name) {
+		name = filepath.Join(s.dir, name)
 	}
-	return filepath.Join(s.dir, name)
+	data, err := readLimited(name, maxBody)
+	return string(data), err
 }
-
-func (s *Scenario) readFile(name string) ([]byte, error) { return readLimited(s.path(name), maxBody) }
 
 func (s *Scenario) trust(name string) error {
 	pem, err := s.readFile(name)
 	if err != nil {
 		return err
 	}
-	if s.tls.RootCAs = x509.NewCertPool(); !s.tls.RootCAs.AppendCertsFromPEM(pem) {
+	if s.tls.RootCAs = x509.NewCertPool(); !s.tls.RootCAs.AppendCertsFromPEM([]byte(pem)) {
 		return fmt.Errorf("%s holds no PEM certificate", name)
 	}
 	return nil
@@ -136,7 +127,7 @@ func (s *Scenario) trust(name string) error {
 
 // complete puts the settings together into the plan.
 func (s *Scenario) complete() error {
-	if s.given["rate"] || s.given["duration"] {
+	if s.FirstGiven("rate", "duration", "workers") != "" {
 		s.Plan.Stages = nil
 	}
 	if s.Plan.Length() > engine.MaxDuration {
@@ -145,25 +136,23 @@ func (s *Scenario) complete() error {
 	if s.given["retries"] && !s.given["callers"] {
 		s.Plan.Callers = engine.Immediate
 	}
-	if s.target == nil {
+	if s.Target == nil {
 		return nil
 	}
-	if secure, ok := strings.CutPrefix(s.target.Scheme, "grpc"); ok {
+	if secure, ok := strings.CutPrefix(s.Target.Scheme, "grpc"); ok {
 		if s.given["protocol"] && s.Plan.Protocol != engine.GRPC {
-			return fmt.Errorf("the target's scheme is %s, but the protocol is %s", s.target.Scheme, s.Plan.Protocol)
+			return fmt.Errorf("the target's scheme is %s, but the protocol is %s", s.Target.Scheme, s.Plan.Protocol)
 		}
-		s.target.Scheme, s.Plan.Protocol = "http"+secure, engine.GRPC
+		s.Target.Scheme, s.Plan.Protocol = "http"+secure, engine.GRPC
 	}
-	s.Plan.Target = s.target.String()
+	s.Plan.Target = s.Target.Scheme + "://" + s.targetText
 	// A scenario file may serve targets with and without TLS.
-	if s.File == "" && s.target.Scheme == "http" && (s.given["cacert"] || s.given["cert"] || s.tls.InsecureSkipVerify) {
+	if s.File == "" && s.Target.Scheme == "http" && (s.given["cacert"] || s.given["cert"] || s.tls.InsecureSkipVerify) {
 		return errors.New("-cacert, -cert and -insecure need a target with TLS: https:// or grpcs://")
 	}
-	if s.cert != nil || s.key != nil {
-		if s.key == nil {
-			s.key = s.cert // one file may hold both
-		}
-		pair, err := tls.X509KeyPair(s.cert, s.key)
+	if s.cert != "" || s.key != "" {
+		// One file may hold both.
+		pair, err := tls.X509KeyPair([]byte(s.cert), []byte(cmp.Or(s.key, s.cert)))
 		if err != nil {
 			return fmt.Errorf("cert and key: %w", err)
 		}
@@ -174,34 +163,48 @@ func (s *Scenario) complete() error {
 	if len(s.Plan.Requests) == 0 {
 		r := s.request
 		if s.Plan.Protocol == engine.GRPC {
-			if r.Path = strings.Trim(s.target.Path, "/"); r.Path == "" {
+			if r.Path = strings.Trim(s.Target.Path, "/"); r.Path == "" {
 				return errors.New("name the gRPC method in the target, as in grpc://localhost:8081/package.Service/Method")
 			}
 		}
 		s.Plan.Requests = []engine.Request{r}
 	}
 	for i := range s.Plan.Requests {
-		r := &s.Plan.Requests[i]
-		header := make(http.Header)
-		if s.Plan.Protocol != engine.GRPC && isJSON(r.Body) {
-			header.Set("Content-Type", "application/json")
-		}
-		maps.Copy(header, s.header)
-		maps.Copy(header, r.Header)
-		r.Header = header
-		if s.Plan.Protocol != engine.GRPC {
-			s.Secrets.AddPath(r.Path)
-		}
-		s.Secrets.AddQuery(r.Path)
-		s.Secrets.AddLabelled(string(r.Body))
-		if _, err := r.Resolve(s.Plan.Protocol); err != nil {
-			if s.pathLines != nil {
-				err = fmt.Errorf("%s:%d: path: %w", s.File, s.pathLines[i], err)
-			}
+		if err := s.completeRequest(&s.Plan.Requests[i]); err != nil && s.pathLines != nil {
+			return fmt.Errorf("%s:%d: %w", s.File, s.pathLines[i], err)
+		} else if err != nil {
 			return err
 		}
 	}
-	s.Secrets.AddLabelled(s.Day.Start + "\n" + s.Day.Fault + "\n" + s.Day.Restore)
+	s.Secrets.addLabelled(s.Day.Start + "\n" + s.Day.Fault + "\n" + s.Day.Restore)
+	return nil
+}
+
+func (s *Scenario) completeRequest(r *engine.Request) error {
+	header := make(http.Header)
+	body, err := engine.Sample(string(r.Body))
+	if err != nil {
+		return fmt.Errorf("body: %w", err)
+	}
+	if s.Plan.Protocol != engine.GRPC {
+		if s.Secrets.addPath(r.Path); isJSON([]byte(body)) {
+			header.Set("Content-Type", "application/json")
+		}
+	}
+	maps.Copy(header, s.header)
+	maps.Copy(header, r.Header)
+	r.Header = header
+	s.Secrets.addQuery(r.Path)
+	s.Secrets.addLabelled(string(r.Body))
+	for _, status := range r.ExpectStatus {
+		if (status < http.StatusContinue) != (s.Plan.Protocol == engine.GRPC) {
+			return errors.New("expect-status: give numbers such as 200 for HTTP, and names such as NOT_FOUND for gRPC")
+		}
+	}
+	_, sampleErr := engine.Sample(r.Path)
+	if _, err := r.Resolve(s.Plan.Protocol); cmp.Or(sampleErr, err) != nil {
+		return fmt.Errorf("path: %w", cmp.Or(sampleErr, err))
+	}
 	return nil
 }
 

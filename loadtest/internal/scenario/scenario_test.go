@@ -14,13 +14,14 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
+	"github.com/headgate-go/headgate/loadtest/internal/results"
 	"github.com/headgate-go/headgate/priority"
 )
 
 func parse(t *testing.T, args ...string) (*Scenario, error) {
 	t.Helper()
 	s, flags := new(Scenario), flag.NewFlagSet("test", flag.ContinueOnError)
-	read := s.Flags(flags, Traffic, Request, Steady, Length, Sweeping, GameDay, Thresholds, Returns)
+	read := s.Flags(flags, ^Group(0))
 	require.NoError(t, flags.Parse(args))
 	return s, read(flags.Args())
 }
@@ -112,39 +113,47 @@ func TestFlagsWinOverTheFile(t *testing.T) {
 
 func TestMistakesHaveALineAndACause(t *testing.T) {
 	for text, want := range map[string]string{
-		"name: a\nrat: 5":                                   `s.yaml:2: unknown key "rat"; the keys here are`,
-		"gameday:\n  pause: 1s\n  paws: 1s":                 `s.yaml:3: unknown key "paws"`,
-		"name: a\r\n\r\nduration: 30":                       `s.yaml:3: duration: "30" is not a time with a unit`,
-		"rate: 1,500":                                       `s.yaml:1: rate: "1,500" is not a rate`,
-		"rate: NaN":                                         `s.yaml:1: rate: "NaN" is not a rate`,
-		"rate: 1\nrate: 2":                                  `s.yaml:2: mapping key "rate" already defined at line 1`,
-		"rate: 1\nRate: 2":                                  `s.yaml:2: Rate repeats the key rate`,
-		"name: a\npods:":                                    `s.yaml:2: pods: the value is missing`,
-		"name: a\n  b: c":                                   `s.yaml:2: mapping values are not allowed`,
-		"name: a\ntarget: Caf\xe9":                          `s.yaml:2: this line is not UTF-8`,
-		"name: a\n---\nname: b":                             `s.yaml:2: a second document starts here`,
-		"headers:\n\tA: b":                                  `s.yaml:2: this line has a tab`,
-		"name:\u00a0a\nrate: 1":                             `s.yaml:1: this line has a tab or a no-break space`,
-		"@name: a":                                          `s.yaml:1: found character that cannot start`,
-		"rate: 1\nname: *gone":                              `s.yaml:2: unknown anchor`,
-		"# nothing":                                         `s.yaml:1: the file is empty`,
-		"version: 2":                                        `s.yaml:1: version: this loadtest reads version 1`,
-		"requests:\n  path: /":                              `s.yaml:2: requests: expected a list`,
-		"requests:\n- name: a":                              `s.yaml:2: a request needs a path`,
-		"requests:\n- path: /\n  priority: urgent":          `s.yaml:3: priority: `,
-		"requests:\n- path: /\n  body-file: none":           `s.yaml:3: body-file: open `,
-		"stages:\n- rate: 1":                                `s.yaml:2: a stage needs both`,
-		"rate: 1\nstages:\n- {rate: 1, duration: 1s}":       `s.yaml:2: stages take the place of rate`,
-		"thresholds:\n  retry-share: 20":                    `s.yaml:2: retry-share: "20" is not a share`,
-		"headers:\n  A: ${NO_SUCH_VARIABLE}":                `s.yaml:2: A: the environment variable NO_SUCH_VARIABLE is not set`,
-		"requests:\n- path: /\n  body: {a: ${HOME}}":        `s.yaml:3: did not find expected ',' or '}'; inside { } or [ ], a value`,
-		"requests:\n  - path: /\n    name: a\n   weight: 1": `s.yaml:4: did not find expected '-'`,
-		"name: \"a\npods: 1\nrate: 1\n":                     `s.yaml:1: found unexpected end`,
-		"target: a:1\nrequests:\n- path: /100%":             `s.yaml:3: path: invalid URL escape`,
-		"target: grpc://a\nrequests:\n- path: Get":          `s.yaml:3: path: gRPC method "Get" is not`,
-		"name: &a [*a]":                                     `contains itself`,
-		"pods: 0\ncallers: eager":                           "to 10000\n",
-		strings.Repeat("#", maxFile+1):                      `is larger than 1 MiB`,
+		"name: a\nrat: 5":                                                 `s.yaml:2: unknown key "rat"; the keys here are`,
+		"gameday:\n  pause: 1s\n  paws: 1s":                               `s.yaml:3: unknown key "paws"`,
+		"name: a\r\n\r\nduration: 30":                                     `s.yaml:3: duration: "30" is not a time with a unit`,
+		"rate: 1,500":                                                     `s.yaml:1: rate: "1,500" is not a rate`,
+		"rate: NaN":                                                       `s.yaml:1: rate: "NaN" is not a rate`,
+		"rate: 1\nrate: 2":                                                `s.yaml:2: mapping key "rate" already defined at line 1`,
+		"rate: 1\nRate: 2":                                                `s.yaml:2: Rate repeats the key rate`,
+		"name: a\npods:":                                                  `s.yaml:2: pods: the value is missing`,
+		"name: a\n  b: c":                                                 `s.yaml:2: mapping values are not allowed`,
+		"name: a\ntarget: Caf\xe9":                                        `s.yaml:2: this line is not UTF-8`,
+		"name: a\n---\nname: b":                                           `s.yaml:2: a second document starts here`,
+		"headers:\n\tA: b":                                                `s.yaml:2: this line has a tab`,
+		"name:\u00a0a\nrate: 1":                                           `s.yaml:1: this line has a tab or a no-break space`,
+		"@name: a":                                                        `s.yaml:1: found character that cannot start`,
+		"rate: 1\nname: *gone":                                            `s.yaml:2: unknown anchor`,
+		"# nothing":                                                       `s.yaml:1: the file is empty`,
+		"version: 2":                                                      `s.yaml:1: version: this loadtest reads version 1`,
+		"requests:\n  path: /":                                            `s.yaml:2: requests: expected a list`,
+		"requests:\n- name: a":                                            `s.yaml:2: a request needs a path`,
+		"requests:\n- path: /\n  priority: urgent":                        `s.yaml:3: priority: `,
+		"requests:\n- path: /\n  body-file: none":                         `s.yaml:3: body-file: open `,
+		"stages:\n- rate: 1":                                              `s.yaml:2: a stage needs both`,
+		"rate: 1\nstages:\n- {rate: 1, duration: 1s}":                     `s.yaml:2: stages take the place of rate`,
+		"thresholds:\n  retry-share: 20":                                  `s.yaml:2: retry-share: "20" is not a share`,
+		"headers:\n  A: ${NO_SUCH_VARIABLE}":                              `s.yaml:2: A: the environment variable NO_SUCH_VARIABLE is not set`,
+		"requests:\n- path: /\n  body: {a: ${HOME}}":                      `s.yaml:3: did not find expected ',' or '}'; inside { } or [ ], a value`,
+		"requests:\n  - path: /\n    name: a\n   weight: 1":               `s.yaml:4: did not find expected '-'`,
+		"name: \"a\npods: 1\nrate: 1\n":                                   `s.yaml:1: found unexpected end`,
+		"target: a:1\nrequests:\n- path: /100%":                           `s.yaml:3: path: invalid URL escape`,
+		"target: grpc://a\nrequests:\n- path: Get":                        `s.yaml:3: path: gRPC method "Get" is not`,
+		"requests:\n- path: /\n  body: {a: 0x10}":                         `s.yaml:3: a: 0x10 is not a decimal number`,
+		"requests:\n- path: /\n  body: {zip: 01234}":                      `s.yaml:3: zip: 01234 is not a decimal number`,
+		"requests:\n- path: /\n  body: [.inf]":                            `s.yaml:3: body: .inf is not a decimal number`,
+		"requests:\n- path: /\n  body: {a: 1,250}":                        `s.yaml:3: "250" has no value`,
+		"requests:\n- path: /\n  expect-status: 2xx":                      `s.yaml:3: expect-status: "2xx" is neither`,
+		"requests:\n- path: /\n  thresholds: {p99: 1s}":                   `s.yaml:2: a request with thresholds needs a name`,
+		"target: a:1\nrequests:\n- path: /${id()}":                        `s.yaml:3: path: ${id()} is not ${uuid()}`,
+		"stages:\n- {rate: 1, duration: 20h}\n- {rate: 1, duration: 20h}": `more than 24h`,
+		"name: &a [*a]":                                                   `contains itself`,
+		"pods: 0\ncallers: eager":                                         "to 10000\n",
+		strings.Repeat("#", maxFile+1):                                    `is larger than 1 MiB`,
 	} {
 		_, err := parse(t, write(t, text))
 		assert.ErrorContains(t, err, want)
@@ -155,7 +164,7 @@ func TestGRPCTarget(t *testing.T) {
 	s, err := parse(t, "-body", "{}", "GRPCS://shop.test/shop.v1.Shop/Get")
 	require.NoError(t, err)
 	assert.Equal(t, engine.GRPC, s.Plan.Protocol)
-	assert.Equal(t, "shop.test:443", s.Address())
+	assert.Equal(t, "shop.test:443", engine.HostPort(s.Target))
 	assert.Equal(t, "shop.v1.Shop/Get", s.Plan.Requests[0].Path)
 	assert.Empty(t, s.Plan.Requests[0].Header)
 
@@ -201,4 +210,33 @@ func TestNoFlagIsIgnored(t *testing.T) {
 
 	_, err = parse(t, "-insecure", "grpc://localhost:1/a.B/C")
 	assert.ErrorContains(t, err, "need a target with TLS")
+}
+
+func TestNumbersInABodyAreNumbers(t *testing.T) {
+	s, err := parse(t, write(t, `
+target: localhost:1
+requests:
+  - path: /
+    body: [1_250, +1250, .75, -.5e3, 2., 12.50, "1_250", "${int(1, 9)}", "${seq()}", "${uuid()}", "a-${seq()}"]
+`))
+	require.NoError(t, err)
+	assert.Equal(t, `[1250,1250,0.75,-0.5e3,2,12.50,"1_250",${int(1, 9)},${seq()},"${uuid()}","a-${seq()}"]`, string(s.Plan.Requests[0].Body))
+	assert.Equal(t, "application/json", s.Plan.Requests[0].Header.Get("Content-Type"))
+}
+
+func TestExpectationsAndLatencyThresholds(t *testing.T) {
+	s, err := parse(t, "-max-p99", "2s", write(t, `
+target: grpc://localhost:1
+seed: 7
+requests:
+  - {path: a.B/C, thresholds: {P50: 10ms}, name: get, expect-status: [OK, not_found], expect-text: " a"}
+thresholds: {p99: 1s}
+`))
+	require.NoError(t, err)
+	assert.EqualValues(t, 7, s.Plan.Seed)
+	assert.Equal(t, []int{0, 5}, s.Plan.Requests[0].ExpectStatus)
+	assert.Equal(t, " a", s.Plan.Requests[0].ExpectText)
+	assert.Equal(t, []results.LatencyLimit{
+		{Request: "get", Percentile: 50, Limit: 10 * time.Millisecond}, {Percentile: 99, Limit: time.Second}, {Percentile: 99, Limit: 2 * time.Second},
+	}, s.Thresholds.Latency)
 }

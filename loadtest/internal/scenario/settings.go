@@ -6,27 +6,31 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
+	"github.com/headgate-go/headgate/loadtest/internal/results"
 )
 
-// Group is a set of settings that a command takes as flags.
+// Group is a set of settings that a command takes as flags. Groups combine with |.
 type Group int
 
 // The groups.
 const (
-	Traffic    Group = iota // the target and its callers
-	Request                 // the one request of a test without a scenario file
-	Steady                  // the rate
-	Length                  // the duration
-	Sweeping                // the key "sweep"
-	GameDay                 // the key "gameday"
-	Thresholds              // the key "thresholds"
-	Returns                 // the thresholds that need a fault
+	Traffic Group = 1 << iota // the target and its callers
+	Request                   // the one request of a test without a scenario file
+	Rate
+	Length     // the duration, and the workers of a closed loop
+	Sweeping   // the key "sweep"
+	GameDay    // the key "gameday"
+	Ledger     // the game day on the reference ledger; flags only
+	Fleet      // the game day on the reference deployment
+	Thresholds // the key "thresholds"
+	Recovery   // the thresholds that need a fault
 )
 
 type setting struct {
@@ -40,23 +44,25 @@ type setting struct {
 // key returns the setting's name in a scenario file. Under "thresholds" the
 // direction of a bound goes without saying.
 func (s setting) key() string {
-	if s.group == Thresholds || s.group == Returns {
+	if s.group&(Thresholds|Recovery) != 0 {
 		return s.name[len("min-"):]
 	}
 	return s.name
 }
 
 func (s *Scenario) settings() []setting {
-	p, r, d, t := &s.Plan, &s.request, &s.Day, &s.Thresholds
+	p, d, t := &s.Plan, &s.Day, &s.Thresholds
 	span, share := durationFrom(time.Millisecond), shareUpTo(1)
-	return []setting{
+	return slices.Concat(s.requestSettings(&s.request), s.latencySettings(""), []setting{
 		{Traffic, "target", "the `URL` to send to: http://, https://, grpc:// or grpcs://", s.setTarget, nil},
 		{Traffic, "name", "`name` of the test in reports", into(&s.Name, trimmed), nil},
-		{Traffic, "protocol", "`name`: http, http2 or grpc", into(&p.Protocol, ParseProtocol), p.Protocol},
+		{Traffic | Fleet, "protocol", "`name`: http, http2 or grpc", into(&p.Protocol, parseProtocol), p.Protocol},
 		{Traffic, "pods", "`number` of callers, each with its own connections", into(&p.Pods, countUpTo(engine.MaxPods)), p.Pods},
 		{Traffic, "callers", "`kind` of retries: none, immediate or outbound", into(&p.Callers, oneOf(engine.NoRetry, engine.Immediate, engine.Outbound)), p.Callers},
 		{Traffic, "retries", "most retries of one request, a `number`; without -callers they are immediate", into(&p.Retries, countUpTo(100)), p.Retries},
 		{Traffic, "timeout", "`time` that a caller waits for one attempt", into(&p.Timeout, span), p.Timeout},
+		{Traffic, "hide-timeout", "do not send the timeout to the server", into(&p.HideTimeout, parseBool), false},
+		{Traffic, "seed", "`number` that fixes the arrivals, the mix and the generated values", s.setSeed, nil},
 		{Traffic, "arrivals", "`spacing` of the requests: even or poisson", s.setArrivals, map[bool]string{true: "even", false: "poisson"}[p.Even]},
 		{Traffic, "max-workers", "`number` of requests in flight past which a run is invalid", into(&p.MaxWorkers, countUpTo(10_000_000)), p.MaxWorkers},
 		{Traffic, "cacert", "PEM `file` of the authorities to trust, in place of the system's", s.trust, nil},
@@ -65,15 +71,13 @@ func (s *Scenario) settings() []setting {
 		{Traffic, "insecure", "do not verify the server's certificate", into(&s.tls.InsecureSkipVerify, parseBool), false},
 
 		{Request, "header", "`\"Name: value\"` for every request; may be repeated", s.headerLine(), nil},
-		{Request, "method", "HTTP `method` (default GET, or POST with a body)", into(&r.Method, parseMethod), nil},
 		{Request, "body", "request body (JSON for gRPC) as `text`, or @file", s.setBody, nil},
-		{Request, "priority", "`level`: low, normal, high or critical", setPriority(r), r.Priority},
-		{Request, "idempotency-key", "send a fresh Idempotency-Key with each request", into(&r.Keyed, parseBool), false},
 
-		{Steady, "rate", "requests to offer, as a `rate` such as 500/s", into(&s.Rate, positive(parseRate)), shownRate(s.Rate)},
+		{Rate, "rate", "requests to offer, as a `rate` such as 500/s", into(&s.Rate, positive(parseRate)), s.Rate},
 		{Length, "duration", "`time` to run for", into(&s.Duration, span), s.Duration},
+		{Length, "workers", "`number` of workers in a closed loop, each waiting for its answer", into(&s.Workers, countUpTo(50_000)), nil},
 
-		{Sweeping, "rates", "`rates` to try, with commas between (default: from 0.25 to 3 times the capacity)", s.setRates, nil},
+		{Sweeping, "rates", "`rates` to try, with commas between (default: from 0.25 to 3 times the capacity)", into(&s.Sweep.Rates, parseRates), nil},
 		{Sweeping, "step", "`time` at each rate", into(&s.Sweep.Step, durationFrom(2*engine.BucketWidth)), s.Sweep.Step},
 
 		{GameDay, "start", "shell `command` that runs your service; it is paused unless -fault is given", into(&d.Start, trimmed), nil},
@@ -85,24 +89,45 @@ func (s *Scenario) settings() []setting {
 		{GameDay, "watch", "`time` of load after the fault", into(&d.Watch, durationFrom(engine.RecoveryHold+2*engine.BucketWidth)), d.Watch},
 		{GameDay, "restart", "also kill and restart the service in mid-storm", into(&d.Restart, parseBool), false},
 
-		{Returns, "max-recovery", "threshold: `time` from the end of the fault to recovery", optional(&t.Recovery, durationFrom(0)), nil},
-		{Returns, "max-settling", "threshold: `time` until retries are back at their usual share", optional(&t.Settling, durationFrom(0)), nil},
+		{Ledger, "arms", "ledger: `list` of nothing, drop, server, callers, both (default all)", into(&d.Arms, someOf("nothing", "drop", "server", "callers", "both")), nil},
+		{Ledger, "stall", "ledger: `list` of database, redis, tax, or all, to stall in turn in place of the pause", into(&d.Stalls, someOf("database", "redis", "tax")), nil},
+		{Ledger, "checkout", "ledger: call it through a checkout service, and triple the load in place of the pause", into(&d.Checkout, parseBool), false},
+		{Ledger | Fleet, "work", "ledger: `time` of hashing added to every call, so that the generator can outrun it", into(&d.Work, durationIn(0, 100*time.Millisecond)), d.Work},
+
+		{Recovery, "max-recovery", "threshold: `time` from the end of the fault to recovery", optional(&t.Recovery, durationFrom(0)), nil},
+		{Recovery, "max-settling", "threshold: `time` until retries are back at their usual share", optional(&t.Settling, durationFrom(0)), nil},
 		{Thresholds, "min-goodput", "threshold: successes, as a `rate` (450/s) or a share of the requests (90%)", s.setGoodput, nil},
 		{Thresholds, "min-critical-success", "threshold: `share` of critical requests that succeed", optional(&t.CriticalSuccess, share), nil},
 		{Thresholds, "max-retry-share", "threshold: `share` of attempts that are retries", optional(&t.RetryShare, share), nil},
+	})
+}
+
+// requestSettings are both flags and keys of a request in a scenario file.
+func (s *Scenario) requestSettings(r *engine.Request) []setting {
+	return []setting{
+		{Request, "method", "HTTP `method` (default GET, or POST with a body)", into(&r.Method, parseMethod), nil},
+		{Request, "priority", "`level`: low, normal, high or critical", func(text string) error { return r.Priority.UnmarshalText([]byte(text)) }, "normal"},
+		{Request, "idempotency-key", "send a fresh Idempotency-Key with each request", into(&r.Keyed, parseBool), false},
+		{Request, "expect-status", "the `statuses` that are a success, with commas between: 200,404 or OK,NOT_FOUND", into(&r.ExpectStatus, listOf(parseStatus)), nil},
+		{Request, "expect-text", "`text` that a successful answer must contain", func(text string) error { r.ExpectText = text; return nil }, nil},
 	}
 }
 
-func shownRate(rate float64) any {
-	if rate == 0 {
-		return nil
+// latencySettings bound the latency of the named request, or of all if the name is "".
+func (s *Scenario) latencySettings(request string) (settings []setting) {
+	for _, p := range []float64{50, 90, 95, 99} {
+		settings = append(settings, setting{Thresholds, fmt.Sprintf("max-p%g", p), fmt.Sprintf("threshold: `time` within which %g%% of the answers arrive", p), func(text string) error {
+			limit, err := durationFrom(0)(text)
+			s.Thresholds.Latency = append(s.Thresholds.Latency, results.LatencyLimit{Request: request, Percentile: p, Limit: limit})
+			return err
+		}, nil})
 	}
-	return fmt.Sprintf("%g/s", rate)
+	return settings
 }
 
 // Flags adds the settings of some groups to flags. After parsing, call read with
 // the other arguments: none, a target, a scenario file, or both.
-func (s *Scenario) Flags(flags *flag.FlagSet, groups ...Group) (read func(args []string) error) {
+func (s *Scenario) Flags(flags *flag.FlagSet, groups Group) (read func(args []string) error) {
 	// A flag is only noted at first, so that it can override the file. Its error
 	// then comes from us: the flag package would repeat a header's secret.
 	type use struct {
@@ -110,15 +135,16 @@ func (s *Scenario) Flags(flags *flag.FlagSet, groups ...Group) (read func(args [
 		text string
 	}
 	var uses []use
+	eitherOr := s.Rate > 0
 	for _, set := range s.settings() {
-		if !slices.Contains(groups, set.group) {
+		if set.group&groups == 0 {
 			continue
 		}
 		note := func(text string) error { uses = append(uses, use{set, text}); return nil }
-		switch set.shown.(type) {
-		case bool:
+		switch set.shown {
+		case false:
 			flags.BoolFunc(set.name, set.usage, note)
-		case nil:
+		case nil, 0.0:
 			flags.Func(set.name, set.usage, note)
 		default:
 			flags.Func(set.name, fmt.Sprintf("%s (default %v)", set.usage, set.shown), note)
@@ -129,6 +155,7 @@ func (s *Scenario) Flags(flags *flag.FlagSet, groups ...Group) (read func(args [
 		if err := s.readArgs(args); err != nil {
 			return err
 		}
+		fromFlags := make(map[string]bool)
 		for _, u := range uses {
 			if u.group == Request && u.name != "header" && len(s.Plan.Requests) > 0 {
 				return fmt.Errorf("-%s: the requests come from %s; set it there", u.name, s.File)
@@ -136,9 +163,17 @@ func (s *Scenario) Flags(flags *flag.FlagSet, groups ...Group) (read func(args [
 			if err := u.set(u.text); err != nil {
 				return fmt.Errorf("-%s: %w", u.name, err)
 			}
-			if s.given[u.name] = true; u.name == "load" {
-				s.Rate = 0 // or the file's rate would win over the flag
-			}
+			s.given[u.name], fromFlags[u.name] = true, true
+		}
+		// A flag also wins over a key that it stands in for. A command that has a
+		// default rate offers either that or a closed loop.
+		if fromFlags["load"] && !fromFlags["rate"] {
+			s.Rate = 0
+		}
+		if eitherOr && s.given["workers"] && s.given["rate"] && fromFlags["workers"] == fromFlags["rate"] {
+			return errors.New("workers send as fast as they are answered: give workers or a rate, not both")
+		} else if eitherOr && fromFlags["rate"] {
+			s.Workers = 0
 		}
 		return s.complete()
 	}
@@ -178,25 +213,19 @@ func (s *Scenario) setArrivals(text string) error {
 	return err
 }
 
-func (s *Scenario) setBody(text string) error {
-	if name, ok := strings.CutPrefix(text, "@"); ok {
-		return into(&s.request.Body, s.readFile)(name)
+func (s *Scenario) setSeed(text string) (err error) {
+	if s.Plan.Seed, err = strconv.ParseUint(squeeze(text), 10, 64); err != nil || s.Plan.Seed == 0 {
+		return fmt.Errorf("%q is not a whole number above 0", text)
 	}
-	s.request.Body = []byte(text)
 	return nil
 }
 
-func (s *Scenario) setRates(text string) error {
-	s.Sweep.Rates = nil
-	for item := range strings.SplitSeq(text, ",") {
-		rate, err := positive(parseRate)(item)
-		if err != nil {
-			return err
-		}
-		s.Sweep.Rates = append(s.Sweep.Rates, rate)
+func (s *Scenario) setBody(text string) (err error) {
+	if name, ok := strings.CutPrefix(text, "@"); ok {
+		text, err = s.readFile(name)
 	}
-	slices.Sort(s.Sweep.Rates)
-	return nil
+	s.request.Body = []byte(text)
+	return err
 }
 
 func (s *Scenario) setGoodput(text string) error {
@@ -209,17 +238,6 @@ func (s *Scenario) setGoodput(text string) error {
 		return fmt.Errorf("%q is neither a rate such as 450/s nor a share such as 90%%", text)
 	}
 	return nil
-}
-
-func setPriority(r *engine.Request) setter {
-	return func(text string) error { return r.Priority.UnmarshalText([]byte(text)) }
-}
-
-func parseMethod(text string) (string, error) {
-	if method := strings.ToUpper(strings.TrimSpace(text)); httpguts.ValidHeaderFieldName(method) {
-		return method, nil
-	}
-	return "", fmt.Errorf("%q is not an HTTP method", text)
 }
 
 // headerLine returns the setter of -header. The first use of a name replaces
@@ -245,7 +263,8 @@ func (s *Scenario) addHeader(header http.Header, name, value string) error {
 	case !httpguts.ValidHeaderFieldValue(value):
 		return errors.New("a header's value cannot hold a line break or another control character")
 	}
-	s.Secrets.AddHeader(name, value)
+	s.Secrets.addHeader(name, value)
 	header.Add(name, value)
-	return nil
+	_, err := engine.Sample(value)
+	return err
 }

@@ -9,6 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
+	"google.golang.org/grpc/codes"
+
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
 )
 
@@ -69,13 +72,17 @@ func positive(parse func(string) (float64, error)) func(string) (float64, error)
 }
 
 func durationFrom(least time.Duration) func(string) (time.Duration, error) {
+	return durationIn(least, engine.MaxDuration)
+}
+
+func durationIn(least, most time.Duration) func(string) (time.Duration, error) {
 	return func(text string) (time.Duration, error) {
 		d, err := time.ParseDuration(squeeze(text))
 		switch {
 		case err != nil:
 			return 0, fmt.Errorf("%q is not a time with a unit, such as 250ms, 30s or 2m", text)
-		case d < least || d > engine.MaxDuration:
-			return 0, fmt.Errorf("%v is not from %v to %.0fh", d, least, engine.MaxDuration.Hours())
+		case d < least || d > most:
+			return 0, fmt.Errorf("%v is not from %v to %v", d, least, most)
 		}
 		return d, nil
 	}
@@ -130,25 +137,60 @@ func oneOf[T ~string](choices ...T) func(string) (T, error) {
 	}
 }
 
-// ListOf reads some of the choices, with commas between them, or "all".
-func ListOf[T ~string](text string, choices ...T) (list []T, err error) {
-	if squeeze(text) == "all" {
-		return choices, nil
-	}
-	for item := range strings.SplitSeq(text, ",") {
-		choice, err := oneOf(choices...)(item)
-		if err != nil {
-			return nil, err
+// listOf reads items with commas between them, and drops those that are repeated.
+func listOf[T comparable](parse func(string) (T, error)) func(string) ([]T, error) {
+	return func(text string) (list []T, err error) {
+		for item := range strings.SplitSeq(text, ",") {
+			value, err := parse(item)
+			if err != nil {
+				return nil, err
+			}
+			if !slices.Contains(list, value) {
+				list = append(list, value)
+			}
 		}
-		if !slices.Contains(list, choice) {
-			list = append(list, choice)
-		}
+		return list, nil
 	}
-	return list, nil
 }
 
-// ParseProtocol reads the name of a protocol in any of its usual spellings.
-func ParseProtocol(text string) (engine.Protocol, error) {
+// someOf reads a list of the choices, or "all".
+func someOf(choices ...string) func(string) ([]string, error) {
+	return func(text string) ([]string, error) {
+		if squeeze(text) == "all" {
+			return choices, nil
+		}
+		return listOf(oneOf(choices...))(text)
+	}
+}
+
+func parseRates(text string) ([]float64, error) {
+	rates, err := listOf(positive(parseRate))(text)
+	slices.Sort(rates)
+	return rates, err
+}
+
+// parseStatus reads an HTTP status, or the name of a gRPC code.
+func parseStatus(text string) (int, error) {
+	if status, err := strconv.Atoi(squeeze(text)); err == nil && status >= 100 && status < 600 {
+		return status, nil
+	}
+	name := strings.NewReplacer("_", "", "cancelled", "canceled").Replace(squeeze(text))
+	for code := range codes.Unauthenticated + 1 {
+		if strings.EqualFold(code.String(), name) {
+			return int(code), nil
+		}
+	}
+	return 0, fmt.Errorf("%q is neither an HTTP status such as 201 nor a gRPC code such as NOT_FOUND", text)
+}
+
+func parseMethod(text string) (string, error) {
+	if method := strings.ToUpper(strings.TrimSpace(text)); httpguts.ValidHeaderFieldName(method) {
+		return method, nil
+	}
+	return "", fmt.Errorf("%q is not an HTTP method", text)
+}
+
+func parseProtocol(text string) (engine.Protocol, error) {
 	alias := map[string]string{"http1": "http", "http/1.1": "http", "http/2": "http2", "h2": "http2", "h2c": "http2"}
 	return oneOf(engine.HTTP1, engine.HTTP2, engine.GRPC)(cmp.Or(alias[squeeze(text)], text))
 }

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,8 +18,6 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/headgate-go/headgate/loadtest/internal/secret"
 )
 
 const maxMistakes = 20
@@ -26,7 +25,7 @@ const maxMistakes = 20
 // decoder walks a YAML document and collects its mistakes, each with its line.
 type decoder struct {
 	file     string
-	secrets  *secret.Set
+	secrets  *Secrets
 	key      string         // whose value is being read
 	lines    map[string]int // where each key was last seen
 	mistakes []error
@@ -101,7 +100,7 @@ func (d *decoder) failSyntax(err error, lines []string) {
 	i := sort.Search(len(lines)-1, func(i int) bool { return upTo(i) == whole })
 	cause := yamlPreamble.ReplaceAllString(err.Error(), "")
 	if bracedVariable.MatchString(lines[i]) {
-		cause += "; inside { } or [ ], a value with a ${VARIABLE} needs quotes"
+		cause += "; inside { } or [ ], a value with ${...} needs quotes"
 	}
 	if j := slices.IndexFunc(lines[:i+1], falseSpace.MatchString); j >= 0 {
 		d.fail(j+1, "this line has a tab or a no-break space where YAML needs plain spaces")
@@ -225,7 +224,7 @@ func (d *decoder) expand(node *yaml.Node) (text string, ok bool) {
 		}
 		// These are stored to be read; setTarget picks out a target's secrets.
 		if key := strings.ToLower(d.key); key != "name" && key != "target" {
-			d.secrets.Add(value)
+			d.secrets.add(value)
 		}
 		return value
 	})
@@ -239,9 +238,17 @@ func (d *decoder) body(body *[]byte) reader {
 			d.scalar(func(text string) error { *body = []byte(text); return nil })(node)
 			return
 		}
-		*body, _ = json.Marshal(d.jsonValue(node)) // maps, lists, strings and valid JSON
+		text, _ := json.Marshal(d.jsonValue(node)) // maps, lists, strings and valid JSON
+		*body = quotedNumber.ReplaceAll(text, []byte("$1$2"))
 	}
 }
+
+var (
+	// quotedNumber matches a JSON value that is only a generated number.
+	quotedNumber = regexp.MustCompile(`([:,\[])"(\$\{\s*(?i:int|seq)\s*\([-+\d ,]*\)\s*\})"`)
+	// decimal matches the sign, the whole part, the fraction and the exponent of a number.
+	decimal = regexp.MustCompile(`^(?:\+|(-))?(\d*)(?:(\.\d+)|\.)?([eE].*)?$`)
+)
 
 // jsonValue keeps scalars as they were written: YAML's own decoding would
 // round a long number and rewrite a date.
@@ -249,7 +256,12 @@ func (d *decoder) jsonValue(node *yaml.Node) any {
 	switch node = resolve(node); {
 	case node.Kind == yaml.MappingNode:
 		object := make(map[string]any)
-		d.pairs(node, func(key, value *yaml.Node) { object[key.Value] = d.jsonValue(value) })
+		d.pairs(node, func(key, value *yaml.Node) {
+			if node.Style == yaml.FlowStyle && value.Tag == "!!null" && value.Value == "" {
+				d.fail(key.Line, "%q has no value; inside { } a comma ends a value, so write 1250 for 1,250 and quote text that has one", key.Value)
+			}
+			object[key.Value] = d.jsonValue(value)
+		})
 		return object
 	case node.Kind == yaml.SequenceNode:
 		array := make([]any, len(node.Content))
@@ -261,8 +273,13 @@ func (d *decoder) jsonValue(node *yaml.Node) any {
 		return nil
 	case node.Tag == "!!bool":
 		return json.RawMessage(strings.ToLower(node.Value))
-	case (node.Tag == "!!int" || node.Tag == "!!float") && json.Valid([]byte(node.Value)):
-		return json.RawMessage(node.Value)
+	case node.Tag == "!!int" || node.Tag == "!!float":
+		if p := decimal.FindStringSubmatch(strings.ReplaceAll(node.Value, "_", "")); p != nil {
+			if number := []byte(p[1] + cmp.Or(p[2], "0") + p[3] + p[4]); json.Valid(number) {
+				return json.RawMessage(number)
+			}
+		}
+		d.fail(node.Line, "%s: %s is not a decimal number; write it as one, or quote it to send it as text", d.key, node.Value)
 	}
 	text, _ := d.expand(node)
 	return text

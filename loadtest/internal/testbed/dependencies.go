@@ -10,71 +10,37 @@ import (
 	"os/exec"
 	"time"
 
-	_ "modernc.org/sqlite" // the driver that LockSQLite names
-
-	"github.com/headgate-go/headgate/loadtest/internal/proc"
+	_ "modernc.org/sqlite" // the driver that lockSQLite names
 )
 
-// StartTax starts the tax-rate service, and returns the ledger's flag for it.
-func StartTax(ctx context.Context) (p *proc.Process, flag string, err error) {
-	p, addr, err := startService(ctx, "the tax service", func(addr string) (*exec.Cmd, error) {
-		return ledgerCommand("taxrate", "-http", addr)
-	})
-	return p, "-tax=http://" + addr, err
+// Dependency starts what the ledger needs for "database", "redis" or "tax". It
+// returns the way to stall it, and the ledger's flags for it.
+func (b *Bed) Dependency(ctx context.Context, name string) (stall func() (resume func() error, err error), flags []string, err error) {
+	addr := FreeAddr()
+	cmd, flag := b.self("taxrate", "-http", addr), "-tax=http://"+addr
+	switch host, port, _ := net.SplitHostPort(addr); name {
+	case "database":
+		return b.lockSQLite, nil, nil
+	case "redis":
+		cmd, flag = exec.Command(program("redis-server"), "--bind", host, "--port", port, "--save", "", "--dir", b.dir), "-redis="+addr
+	}
+	p, err := b.serve(ctx, "the "+name+" service", cmd, Listening(addr))
+	return p.Pause, []string{flag}, err
 }
 
-// FindRedis returns the path of the Redis server.
-func FindRedis() (string, error) {
-	path, err := exec.LookPath("redis-server")
-	if err != nil {
-		return "", errors.New("redis-server is not on the PATH: install it (apt install redis-server, brew install redis)")
-	}
-	return path, nil
-}
-
-// StartRedis starts a Redis that saves nothing, and returns the ledger's flag for it.
-func StartRedis(ctx context.Context, dir string) (p *proc.Process, flag string, err error) {
-	p, addr, err := startService(ctx, "Redis", func(addr string) (*exec.Cmd, error) {
-		path, err := FindRedis()
-		host, port, _ := net.SplitHostPort(addr)
-		return exec.Command(path, "--bind", host, "--port", port, "--save", "", "--dir", dir), err
-	})
-	return p, "-redis=" + addr, err
-}
-
-func startService(ctx context.Context, name string, command func(addr string) (*exec.Cmd, error)) (*proc.Process, string, error) {
-	addrs, err := proc.FreeAddrs(1)
-	if err != nil {
-		return nil, "", err
-	}
-	cmd, err := command(addrs[0])
-	if err != nil {
-		return nil, "", err
-	}
-	p, err := proc.Start(name, cmd)
-	if err != nil {
-		return nil, "", err
-	}
-	if err := p.Await(ctx, startLimit, proc.Listening(addrs[0])); err != nil {
-		p.Kill()
-		return nil, "", err
-	}
-	return p, addrs[0], nil
-}
-
-// LockSQLite takes the write lock of a database, as a migration or a backup
+// lockSQLite takes the write lock of the books, as a migration or a backup
 // might. Reads go on; writes wait until unlock is called.
-func LockSQLite(ctx context.Context, path string) (unlock func() error, err error) {
-	db, err := sql.Open("sqlite", "file:"+url.PathEscape(path)+"?mode=rw&_txlock=immediate&_pragma=busy_timeout(1)")
+func (b *Bed) lockSQLite() (unlock func() error, err error) {
+	db, err := sql.Open("sqlite", "file:"+url.PathEscape(b.db)+"?mode=rw&_txlock=immediate&_pragma=busy_timeout(1)")
 	if err != nil {
 		return nil, err
 	}
 	// SQLite's own wait backs off, and would seldom find a busy ledger between commits.
-	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline) && ctx.Err() == nil; {
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); {
 		var tx *sql.Tx
 		if tx, err = db.Begin(); err == nil {
 			return func() error { return errors.Join(tx.Rollback(), db.Close()) }, nil
 		}
 	}
-	return nil, fmt.Errorf("take the database's write lock: %w", errors.Join(ctx.Err(), err, db.Close()))
+	return nil, fmt.Errorf("take the database's write lock: %w", errors.Join(err, db.Close()))
 }

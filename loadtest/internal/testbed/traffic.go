@@ -2,9 +2,11 @@ package testbed
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/headgate-go/headgate/example-ledger/books"
@@ -24,41 +26,71 @@ const accounts = 20
 
 func account(i int) string { return fmt.Sprintf("account-%d", i%accounts) }
 
+// caller makes JSON calls to one server.
+type caller struct {
+	client      *http.Client
+	base, token string
+}
+
+// callerOf returns a caller that keeps no connection and uses no proxy.
+func (b *Bed) callerOf(addr string) caller {
+	return caller{&http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 10 * time.Second}, "http://" + addr, b.token}
+}
+
+func (c caller) get(ctx context.Context, path string, answer any) error {
+	return c.call(ctx, http.MethodGet, path, "", "", answer)
+}
+
+// call decodes the response into answer, unless that is nil.
+func (c caller) call(ctx context.Context, method, path, key, body string, answer any) error {
+	request, err := http.NewRequestWithContext(ctx, method, c.base+path, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	if request.Header = header(c.token); key != "" {
+		request.Header.Set("Idempotency-Key", key)
+	}
+	response, err := c.client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	switch {
+	case response.StatusCode >= http.StatusMultipleChoices:
+		return fmt.Errorf("%s %s: %s: %.200s", method, path, response.Status, text)
+	case err != nil || answer == nil:
+		return err
+	}
+	return json.Unmarshal(text, answer)
+}
+
 func header(token string) http.Header {
 	return http.Header{"Authorization": {"Bearer " + token}, "Content-Type": {"application/json"}}
 }
 
-// OpenAccounts opens the accounts that the traffic uses, through a ledger's or
-// a proxy's HTTP address.
-func OpenAccounts(ctx context.Context, addr, token string) error {
+func (b *Bed) openAccounts(ctx context.Context, addr string) error {
 	for i := range accounts {
 		body := fmt.Sprintf(`{"id":%q,"currency":"USD","credit_limit":1000000000000}`, account(i))
-		if _, err := call(ctx, http.MethodPost, "http://"+addr+"/v1/accounts", token, body); err != nil {
+		if err := b.callerOf(addr).call(ctx, http.MethodPost, "/v1/accounts", "", body, nil); err != nil {
 			return fmt.Errorf("open the accounts: %w", err)
 		}
 	}
 	return nil
 }
 
-// Witness remembers what callers were told about their authorizations. One
-// witness must see all the traffic to a set of books. The zero value is ready.
-type Witness struct {
-	mu    sync.Mutex
-	fates map[string]engine.Fate
-}
-
-// Plan returns the traffic of [Mix] from [Pods] callers that retry at once.
-func (w *Witness) Plan(target string, protocol engine.Protocol, token string) engine.Plan {
-	plan := engine.Plan{Target: target, Protocol: protocol, Pods: Pods, Timeout: Timeout, Callers: engine.Immediate, OnKey: w.note}
+// Traffic returns the [Mix] from [Pods] callers that retry at once. The bed
+// remembers what they are told about their authorizations.
+func (b *Bed) Traffic(target string, protocol engine.Protocol) engine.Plan {
+	plan := engine.Plan{Target: target, Protocol: protocol, Pods: Pods, Timeout: Timeout, Callers: engine.Immediate, OnKey: b.noteFate}
 	for i := range accounts {
 		id := account(i)
 		authorize := engine.Request{Name: "authorize", Weight: 1, Priority: priority.Critical, Keyed: true,
 			Path: "/v1/authorizations", Body: fmt.Appendf(nil, `{"from":%q,"to":%q,"amount":%d}`, id, account(i+7), 100+i)}
 		balance := engine.Request{Name: "balance", Weight: 6, Priority: priority.Normal, Path: "/v1/accounts/" + id}
 		statement := engine.Request{Name: "statement", Weight: 3, Priority: priority.Low, Path: "/v1/accounts/" + id + "/statement?page_size=5"}
-		h := header(token)
+		h := header(b.token)
 		if protocol == engine.GRPC {
-			h.Del("Content-Type")
 			authorize.Path = "ledger.v1.Ledger/Authorize"
 			balance.Path, balance.Body = "ledger.v1.Ledger/GetAccount", fmt.Appendf(nil, `{"id":%q}`, id)
 			statement.Path, statement.Body = "ledger.v1.Ledger/GetStatement", fmt.Appendf(nil, `{"id":%q,"page_size":5}`, id)
@@ -69,30 +101,30 @@ func (w *Witness) Plan(target string, protocol engine.Protocol, token string) en
 	return plan
 }
 
-func (w *Witness) note(_ int, key string, fate engine.Fate) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.fates == nil {
-		w.fates = make(map[string]engine.Fate)
-	}
-	w.fates[key] = fate
+func (b *Bed) noteFate(_ int, key string, fate engine.Fate) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.fates[key] = fate
 }
 
-// Audit compares the books at db with what the callers saw. It runs to its end
-// even after an interrupt, so that the results so far are whole.
-func (w *Witness) Audit(ctx context.Context, db string) (*results.Audit, error) {
-	report, err := books.Audit(context.WithoutCancel(ctx), db)
+// Audit compares the books with what the callers saw. It first kills the ledgers,
+// so that only what was durable counts. It runs to its end even after an interrupt.
+func (b *Bed) Audit(ctx context.Context) (*results.Audit, error) {
+	for _, l := range b.ledgers {
+		l.Close()
+	}
+	report, err := books.Audit(context.WithoutCancel(ctx), b.db)
 	if err != nil {
 		return nil, fmt.Errorf("audit the books: %w", err)
 	}
-	return w.compare(report), nil
+	return b.compare(report), nil
 }
 
-func (w *Witness) compare(report books.Report) *results.Audit {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (b *Bed) compare(report books.Report) *results.Audit {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	a := &results.Audit{Faults: report.Faults}
-	for key, fate := range w.fates {
+	for key, fate := range b.fates {
 		if fate == engine.Approved {
 			a.Approved++
 			if report.Approved[key] == 0 {
@@ -104,7 +136,7 @@ func (w *Witness) compare(report books.Report) *results.Audit {
 		if times > 1 {
 			a.Doubled++
 		}
-		switch fate, sent := w.fates[key]; {
+		switch fate, sent := b.fates[key]; {
 		case !sent, fate == engine.NotApplied:
 			a.Unexplained++
 		case fate == engine.Unknown:

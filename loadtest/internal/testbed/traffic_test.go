@@ -11,13 +11,13 @@ import (
 )
 
 func TestAuditFindsEachKindOfHarm(t *testing.T) {
-	var w Witness
+	w := Bed{fates: make(map[string]engine.Fate)}
 	for key, fate := range map[string]engine.Fate{
 		"fine": engine.Approved, "lost": engine.Approved, "doubled": engine.Approved,
 		"unheard": engine.Unknown, "never ran": engine.Unknown,
 		"shed": engine.NotApplied, "shed but booked": engine.NotApplied,
 	} {
-		w.note(0, key, fate)
+		w.noteFate(0, key, fate)
 	}
 	audit := w.compare(books.Report{Approved: map[string]int{"fine": 1, "doubled": 2, "unheard": 1, "shed but booked": 1, "nobody's": 1}})
 	assert.Equal(t, &results.Audit{Approved: 3, Lost: 1, Doubled: 1, Unheard: 1, Unexplained: 2}, audit)

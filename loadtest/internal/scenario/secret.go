@@ -1,9 +1,4 @@
-// Package secret keeps credentials out of results and reports.
-//
-// Headers, bodies, queries and commands are never stored. What is stored is
-// names and error text, in which a server can echo anything that it was sent,
-// so a [Set] is told what was sent and strikes it out.
-package secret
+package scenario
 
 import (
 	"cmp"
@@ -18,8 +13,8 @@ import (
 // mask stands where a secret was.
 const mask = "[redacted]"
 
-// Shorter values, such as the 2 of page=2, would strike out innocent text.
-const shortest = 4
+// Shorter values, such as the 2 of page=2, would redact innocent text.
+const shortestSecret = 4
 
 // Shorter parts of a path are mostly numbers and dates.
 const shortestInPath = 12
@@ -34,19 +29,20 @@ var (
 	inURL = regexp.MustCompile(`(://[^/\s:@]*:)([^/\s@]+)@`)
 	// wordLike matches a word, an acronym or a number.
 	wordLike = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+|\d+`)
-	// unspeakable matches what no word or year holds.
-	unspeakable = regexp.MustCompile(`(?i)[^aeiouy\d]{6}|\w{21}`)
+	// unpronounceable matches what no word or year holds.
+	unpronounceable = regexp.MustCompile(`(?i)[^aeiouy\d]{6}|\w{21}`)
 	// opaque matches a run that may be generated rather than written.
 	opaque = regexp.MustCompile(`[\w+=-]{20,}`)
 )
 
-// Set is a set of secrets. The zero value knows none, and strikes out only
-// what looks like one.
-type Set struct{ known []string }
+// Secrets keeps credentials out of results and reports. Headers, bodies, queries
+// and commands are never stored. Names and error text are, and a server can echo
+// anything that it was sent, so what was sent is noted here and redacted there.
+type Secrets struct{ known []string }
 
-// Add adds a value, in the forms in which it is likely to come back.
-func (s *Set) Add(value string) {
-	if len(value) < shortest {
+// add adds a value, in the forms in which it is likely to come back.
+func (s *Secrets) add(value string) {
+	if len(value) < shortestSecret {
 		return
 	}
 	for _, form := range []string{value, url.QueryEscape(value), url.PathEscape(value)} {
@@ -56,8 +52,8 @@ func (s *Set) Add(value string) {
 	}
 }
 
-// AddHeader adds a header's value and its parts, unless it is a harmless one.
-func (s *Set) AddHeader(name, value string) {
+// addHeader adds a header's value and its parts, unless it is a harmless one.
+func (s *Secrets) addHeader(name, value string) {
 	if slices.Contains(harmlessHeaders, strings.ToLower(name)) {
 		return
 	}
@@ -65,34 +61,34 @@ func (s *Set) AddHeader(name, value string) {
 		value = strings.TrimSpace(credential)
 		if pair, err := base64.StdEncoding.DecodeString(value); err == nil && strings.EqualFold(scheme, "basic") {
 			user, password, _ := strings.Cut(string(pair), ":")
-			s.AddBasic(user, password)
+			s.addBasic(user, password)
 		}
 	}
-	s.Add(value)
+	s.add(value)
 	for part := range strings.SplitSeq(value, ";") {
 		_, cookie, _ := strings.Cut(part, "=")
-		s.Add(cookie)
+		s.add(cookie)
 	}
 }
 
-// AddBasic adds a user's password, or the user if that is all there is, as with
+// addBasic adds a user's password, or the user if that is all there is, as with
 // an API key.
-func (s *Set) AddBasic(user, password string) {
-	s.Add(cmp.Or(password, user))
-	s.Add(base64.StdEncoding.EncodeToString([]byte(user + ":" + password)))
+func (s *Secrets) addBasic(user, password string) {
+	s.add(cmp.Or(password, user))
+	s.add(base64.StdEncoding.EncodeToString([]byte(user + ":" + password)))
 }
 
-// AddQuery adds the values in the query of a URL or path.
-func (s *Set) AddQuery(address string) {
+// addQuery adds the values in the query of a URL or path.
+func (s *Secrets) addQuery(address string) {
 	_, query, _ := strings.Cut(address, "?")
 	for pair := range strings.SplitSeq(query, "&") {
 		s.addEscaped(pair[strings.Index(pair, "=")+1:], url.QueryUnescape)
 	}
 }
 
-// AddPath adds the long parts of an HTTP path that are not words: a webhook has
+// addPath adds the long parts of an HTTP path that are not words: a webhook has
 // its token there.
-func (s *Set) AddPath(address string) {
+func (s *Secrets) addPath(address string) {
 	path, _, _ := strings.Cut(address, "?")
 	for part := range strings.SplitSeq(path, "/") {
 		if len(part) >= shortestInPath && looksGenerated(part) {
@@ -105,20 +101,20 @@ func (s *Set) AddPath(address string) {
 // shop.v1.APIService, in which letters come in runs and every long one has vowels.
 func looksGenerated(text string) bool {
 	runs := wordLike.FindAllString(text, -1)
-	return len(runs) > max(5, len(text)/4) || slices.ContainsFunc(runs, unspeakable.MatchString)
+	return len(runs) > max(5, len(text)/4) || slices.ContainsFunc(runs, unpronounceable.MatchString)
 }
 
-func (s *Set) addEscaped(value string, unescape func(string) (string, error)) {
-	s.Add(value)
+func (s *Secrets) addEscaped(value string, unescape func(string) (string, error)) {
+	s.add(value)
 	if plain, err := unescape(value); err == nil {
-		s.Add(plain)
+		s.add(plain)
 	}
 }
 
-// AddLabelled adds what a body or command line itself calls a secret.
-func (s *Set) AddLabelled(text string) {
+// addLabelled adds what a body or command line itself calls a secret.
+func (s *Secrets) addLabelled(text string) {
 	for _, at := range findLabelled(text) {
-		s.Add(text[at[4]:at[5]])
+		s.add(text[at[4]:at[5]])
 	}
 }
 
@@ -127,13 +123,13 @@ func findLabelled(text string) [][]int {
 }
 
 // Redact returns text without the secrets and without what looks like one.
-func (s *Set) Redact(text string) string { return s.redact(text, true) }
+func (s *Secrets) Redact(text string) string { return s.redact(text, true) }
 
-// Strike is Redact for a message that is not stored. It spares what merely looks
+// RedactKnown is Redact for a message that is not stored. It spares what merely looks
 // generated, such as the name of a temporary file.
-func (s *Set) Strike(text string) string { return s.redact(text, false) }
+func (s *Secrets) RedactKnown(text string) string { return s.redact(text, false) }
 
-func (s *Set) redact(text string, wary bool) string {
+func (s *Secrets) redact(text string, guess bool) string {
 	hidden := make([]bool, len(text))
 	hide := func(from, to int) {
 		for i := from; i < to; i++ {
@@ -158,7 +154,7 @@ func (s *Set) redact(text string, wary bool) string {
 		}
 	}
 	for _, at := range opaque.FindAllStringIndex(text, -1) {
-		if wary && digits(text[at[0]:at[1]]) >= 3 {
+		if guess && digits(text[at[0]:at[1]]) >= 3 {
 			hide(at[0], at[1])
 		}
 	}

@@ -1,4 +1,4 @@
-package fleet
+package main
 
 import (
 	"testing"
@@ -41,7 +41,7 @@ func TestJudge(t *testing.T) {
 			}
 		}
 		file := &results.File{Capacity: 1000}
-		judge(file, &run)
+		judgeFleet(file, &run)
 		assert.Equal(t, c.want, results.Overall(file), "%s: %v", name, file.Checks)
 	}
 }

@@ -1,4 +1,4 @@
-package fleet
+package testbed
 
 import (
 	"net/http"
@@ -19,24 +19,23 @@ import (
 
 // proxyBefore starts the real proxy, with handler in place of both ledgers.
 func proxyBefore(t *testing.T, internal string, handler http.HandlerFunc) (url string) {
-	s := &stack{programs: installed(t), dir: t.TempDir()}
+	s := &Deployment{Bed: installed(t)}
 	require.NoError(t, os.CopyFS(s.dir, deploy.Files))
 	mux := http.NewServeMux()
 	mux.HandleFunc("/readyz", func(http.ResponseWriter, *http.Request) {})
 	mux.Handle("/", handler)
-	for i := range s.addrs {
+	for i := range s.Replicas {
 		server := httptest.NewUnstartedServer(mux)
 		server.Config.Protocols = new(http.Protocols)
 		server.Config.Protocols.SetHTTP1(true)
 		server.Config.Protocols.SetUnencryptedHTTP2(true)
 		server.Start()
 		t.Cleanup(server.Close)
-		s.addrs[i] = ledger.Addresses{HTTP: server.Listener.Addr().String(), GRPC: server.Listener.Addr().String()}
+		s.Replicas[i] = &Ledger{Addresses: ledger.Addresses{HTTP: server.Listener.Addr().String(), GRPC: server.Listener.Addr().String()}}
 	}
-	t.Cleanup(s.close)
-	addr, err := s.startProxy(t.Context(), internal)
-	require.NoError(t, err)
-	return "http://" + addr
+	t.Cleanup(s.Close)
+	require.NoError(t, s.startProxy(t.Context(), internal))
+	return "http://" + s.Proxy
 }
 
 func post(t *testing.T, url string, header http.Header) (status int) {

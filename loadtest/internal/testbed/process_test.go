@@ -1,6 +1,6 @@
 //go:build unix
 
-package proc
+package testbed
 
 import (
 	"bufio"
@@ -24,7 +24,7 @@ func family(t *testing.T, prelude string) (*Process, io.Reader) {
 	require.NoError(t, err)
 	cmd := Shell(prelude + "sleep 600 & echo up; wait")
 	cmd.Stdout = w
-	p, err := Start("the family", cmd)
+	p, err := newBed(t).Start("the family", cmd)
 	require.NoError(t, err)
 	t.Cleanup(func() { p.Kill(); r.Close() })
 	require.NoError(t, w.Close())
@@ -37,30 +37,31 @@ func family(t *testing.T, prelude string) (*Process, io.Reader) {
 
 func TestEveryEndReachesAPausedFamily(t *testing.T) {
 	for name, end := range map[string]func(*Process){
-		"kill":    (*Process).Kill,
-		"stop":    func(p *Process) { p.Stop(time.Minute) },
-		"abandon": func(*Process) { Abandon() },
+		"kill": (*Process).Kill,
+		"stop": (*Process).Stop,
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, output := family(t, "")
-			require.NoError(t, p.Pause())
+			_, err := p.Pause()
+			require.NoError(t, err)
 			end(p)
-			_, err := io.ReadAll(output)
+			_, err = io.ReadAll(output)
 			require.NoError(t, err)
 		})
 	}
 }
 
 func TestStopKillsWhatIgnoresIt(t *testing.T) {
+	t.Parallel()
 	p, output := family(t, "trap '' TERM; ")
-	p.Stop(time.Millisecond)
+	p.Stop()
 	_, err := io.ReadAll(output)
 	require.NoError(t, err)
-	assert.ErrorContains(t, p.Resume(), "the family ended (signal: killed)")
+	assert.ErrorContains(t, p.Exited(), "the family ended (signal: killed)")
 }
 
 func TestAwaitQuotesAProcessThatEnds(t *testing.T) {
-	p, err := Start("the service", Shell("yes padding | head -n 1000; echo no such table >&2; exit 3"))
+	p, err := newBed(t).Start("the service", Shell("yes padding | head -n 1000; echo no such table >&2; exit 3"))
 	require.NoError(t, err)
 	defer p.Kill()
 	err = p.Await(t.Context(), time.Minute, func(context.Context) error { return errors.New("not yet") })
@@ -72,21 +73,14 @@ func TestAwaitQuotesAProcessThatEnds(t *testing.T) {
 
 func TestAwaitGivesUp(t *testing.T) {
 	p, _ := family(t, "")
-	addrs, err := FreeAddrs(1)
-	require.NoError(t, err)
-	assert.ErrorContains(t, p.Await(t.Context(), time.Millisecond, Listening(addrs[0])), "not ready within 1ms")
-	assert.NoError(t, syscall.Kill(p.Pid(), 0))
+	assert.ErrorContains(t, p.Await(t.Context(), time.Millisecond, Listening(FreeAddr())), "not ready within 1ms")
+	assert.NoError(t, syscall.Kill(p.cmd.Process.Pid, 0))
 }
 
-func TestTempDirGoesAway(t *testing.T) {
-	t.Setenv("TMPDIR", t.TempDir())
-	removed, remove, err := TempDir()
+func TestOtherWorkLeavesOutOurOwn(t *testing.T) {
+	before := ownUserTime()
+	p, err := newBed(t).Start("the loop", Shell("i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done"))
 	require.NoError(t, err)
-	abandoned, _, err := TempDir()
-	require.NoError(t, err)
-	remove()
-	assert.NoDirExists(t, removed)
-	assert.DirExists(t, abandoned)
-	Abandon()
-	assert.NoDirExists(t, abandoned)
+	require.NoError(t, p.Wait(t.Context()))
+	assert.GreaterOrEqual(t, ownUserTime()-before, p.cmd.ProcessState.UserTime()*9/10)
 }

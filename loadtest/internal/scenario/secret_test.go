@@ -1,4 +1,4 @@
-package secret
+package scenario
 
 import (
 	"testing"
@@ -7,18 +7,18 @@ import (
 )
 
 func TestRedact(t *testing.T) {
-	var s Set
-	s.AddHeader("Authorization", "Bearer opensesameplease")
-	s.AddHeader("Proxy-Authorization", "Basic YW5uOmh1bnRlcg==")
-	s.AddHeader("Cookie", "theme=on; session=biscuit")
-	s.AddHeader("Content-Type", "application/json")
-	s.AddQuery("/search?page=2&key=a%2Fb+cd")
-	s.AddPath("/payment_intents/xoxbQzLkWpRtYvNmHsJdGfKa/sk_test_4eC39Hq/qwhdkzjxnvbmaplorueyt")
-	s.AddPath("/hook/qwhdkzjxnvbmap/aB3%2FdE9%2Bgh1%3D")
+	var s Secrets
+	s.addHeader("Authorization", "Bearer opensesameplease")
+	s.addHeader("Proxy-Authorization", "Basic YW5uOmh1bnRlcg==")
+	s.addHeader("Cookie", "theme=on; session=biscuit")
+	s.addHeader("Content-Type", "application/json")
+	s.addQuery("/search?page=2&key=a%2Fb+cd")
+	s.addPath("/payment_intents/xoxbQzLkWpRtYvNmHsJdGfKa/sk_test_4eC39Hq/qwhdkzjxnvbmaplorueyt")
+	s.addPath("/hook/qwhdkzjxnvbmap/aB3%2FdE9%2Bgh1%3D")
 	const names = "/oauth2-callback/getUserByURL/3ds-authenticate/shop.v1.APIService/transactions_2024/authorizations"
-	s.AddPath(names)
-	s.AddLabelled(`{"user":"ann","password": "swordfish"}`)
-	s.AddLabelled(`serve --token marlin -db postgres://app:tuna@db/books`)
+	s.addPath(names)
+	s.addLabelled(`{"user":"ann","password": "swordfish"}`)
+	s.addLabelled(`serve --token marlin -db postgres://app:tuna@db/books`)
 
 	for text, want := range map[string]string{
 		"bad credential opensesameplease!":               "bad credential [redacted]!",

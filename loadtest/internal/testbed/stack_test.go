@@ -1,12 +1,12 @@
-package fleet
+package testbed
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"net"
 	"os"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -16,31 +16,37 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
-	"github.com/headgate-go/headgate/loadtest/internal/proc"
-	"github.com/headgate-go/headgate/loadtest/internal/testbed"
 )
 
 func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == testbed.Subcommand {
-		os.Exit(testbed.Main(os.Args[2:]))
+	if len(os.Args) > 1 && os.Args[1] == Subcommand {
+		os.Exit(Main(os.Args[2:]))
 	}
 	os.Exit(m.Run())
 }
 
-func installed(t *testing.T) programs {
-	if err := proc.Supported(); err != nil {
-		t.Skip(err)
+func newBed(t *testing.T) *Bed {
+	if runtime.GOOS == "windows" {
+		t.Skip("it needs Unix signals")
 	}
-	found, err := findPrograms(offPath)
-	if err != nil {
+	b, err := New()
+	require.NoError(t, err)
+	t.Cleanup(b.Close)
+	return b
+}
+
+func installed(t *testing.T) *Bed {
+	if err := Installed("initdb", "postgres", "haproxy", "prometheus"); err != nil {
 		t.Skipf("the reference deployment is not tested:\n%v", err)
 	}
-	return found
+	return newBed(t)
 }
 
 func TestEveryMissingProgramIsNamed(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
-	_, err := findPrograms(nil)
+	defer func(dirs []string) { offPath = dirs }(offPath)
+	offPath = nil
+	_, err := new(Bed).Deploy(t.Context())
 	for _, want := range []string{"initdb is not", "postgres is not", "apt install postgresql", "haproxy is not", "prometheus is not"} {
 		assert.ErrorContains(t, err, want)
 	}
@@ -48,17 +54,14 @@ func TestEveryMissingProgramIsNamed(t *testing.T) {
 
 // The subtests share one deployment, which takes seconds to start.
 func TestTheDeployment(t *testing.T) {
-	found := installed(t)
-	tax, taxFlag, err := testbed.StartTax(t.Context()) // for the panels on dependencies
+	b := installed(t)
+	_, taxFlag, err := b.Dependency(t.Context(), "tax") // for the panels on dependencies
 	require.NoError(t, err)
-	defer tax.Kill()
-	s, err := startStack(t.Context(), found, testbed.Config{Token: rand.Text(), Flags: []string{taxFlag}})
+	s, err := b.Deploy(t.Context(), taxFlag...)
 	require.NoError(t, err)
-	defer s.close()
 
-	var witness testbed.Witness
 	send := func(t *testing.T, protocol engine.Protocol) {
-		plan := witness.Plan(s.proxy, protocol, s.ledger.Token)
+		plan := s.Traffic(s.Proxy, protocol)
 		plan.Pods, plan.Timeout, plan.Even = 4, 30*time.Second, true
 		plan.Stages = []engine.Stage{{Duration: 300 * time.Millisecond, Rate: 100}}
 		for i := range plan.Requests {
@@ -86,51 +89,52 @@ func TestTheDeployment(t *testing.T) {
 		}
 	})
 	t.Run("a killed replica is passed over and can be replaced", func(t *testing.T) {
-		s.replicas[1].Close()
-		require.Error(t, s.exited())
+		s.Replicas[1].Close()
+		require.Error(t, s.Exited())
 		send(t, engine.HTTP1)
-		require.NoError(t, s.revive(t.Context(), 1))
-		require.NoError(t, testbed.Answers("http://"+s.addrs[1].HTTP+"/readyz")(t.Context()))
-		require.NoError(t, s.exited())
+		require.NoError(t, s.Replicas[1].Start(t.Context()))
+		require.NoError(t, s.callerOf(s.Replicas[1].HTTP).get(t.Context(), "/readyz", nil))
+		require.NoError(t, s.Exited())
 	})
 	t.Run("a pause of the database stops open connections too", func(t *testing.T) {
-		conn, err := pgx.Connect(t.Context(), s.db.url)
+		conn, err := pgx.Connect(t.Context(), s.db)
 		require.NoError(t, err)
 		defer conn.Close(context.Background())
-		require.NoError(t, s.db.pause())
+		resume, err := s.PauseDatabase()
+		require.NoError(t, err)
 		answered := make(chan error)
 		go func() { answered <- conn.Ping(t.Context()) }()
 		select {
 		case err := <-answered:
-			require.NoError(t, s.db.resume())
+			require.NoError(t, resume())
 			t.Fatalf("a paused database answered: %v", err)
 		case <-time.After(200 * time.Millisecond):
 		}
-		require.NoError(t, s.db.resume())
+		require.NoError(t, resume())
 		require.NoError(t, <-answered)
 	})
 	t.Run("the books balance", func(t *testing.T) {
-		audit, err := witness.Audit(t.Context(), s.db.url)
+		audit, err := s.Audit(t.Context())
 		require.NoError(t, err)
 		assert.Positive(t, audit.Approved)
 		assert.True(t, audit.Sound(), audit)
 	})
 	t.Run("nothing is left", func(t *testing.T) {
-		s.close()
+		s.Close()
 		assert.NoDirExists(t, s.dir)
-		for _, p := range s.services {
+		for _, p := range s.servers {
 			assert.Error(t, p.Exited())
 		}
-		_, err := net.Dial("tcp", s.addrs[1].HTTP)
+		_, err := net.Dial("tcp", s.Replicas[1].HTTP)
 		assert.Error(t, err)
 	})
 }
 
 // awaitData waits for a scrape that gives expr a value; a rate needs two.
-func awaitData(t *testing.T, s *stack, expr string) {
+func awaitData(t *testing.T, s *Deployment, expr string) {
 	t.Helper()
 	for limit := time.Now().Add(30 * time.Second); ; time.Sleep(50 * time.Millisecond) {
-		data, err := s.query(t.Context(), expr)
+		data, err := s.Query(t.Context(), expr)
 		require.NoError(t, err)
 		if len(data) > 0 {
 			return
@@ -139,7 +143,7 @@ func awaitData(t *testing.T, s *stack, expr string) {
 	}
 }
 
-func testDashboard(t *testing.T, s *stack) {
+func testDashboard(t *testing.T, s *Deployment) {
 	text, err := os.ReadFile("../../../example-ledger/deploy/dashboard.json")
 	require.NoError(t, err)
 	var dashboard struct {
