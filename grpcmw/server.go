@@ -48,6 +48,10 @@ type Config struct {
 	// ResourceExhausted answers every refusal with RESOURCE_EXHAUSTED in place of
 	// UNAVAILABLE, for proxies that eject a server for the latter.
 	ResourceExhausted bool
+	// LoadReports adds an ORCA load report to the trailers of Trusted callers, so
+	// that a balancer such as weighted_round_robin can weigh replicas by their
+	// capacity. Do not combine it with package orca: two reports void each other.
+	LoadReports bool
 	// Tap is the application's own tap, which runs before Headgate's. It goes
 	// here because a server can have only one [grpc.InTapHandle].
 	Tap tap.ServerInHandle
@@ -91,15 +95,32 @@ type guard struct {
 	config   Config
 	ctrl     *admission.Controller
 	admitter *serve.Admitter
+	load     *serve.LoadReporter // nil without LoadReports
 }
 
 func newGuard(ctrl *admission.Controller, config Config) *guard {
 	admitter := serve.NewAdmitter(ctrl)
 	admitter.OnDecision = config.OnDecision
-	return &guard{config: config, ctrl: ctrl, admitter: admitter}
+	g := &guard{config: config, ctrl: ctrl, admitter: admitter}
+	if config.LoadReports {
+		g.load = serve.NewLoadReporter(ctrl)
+	}
+	return g
+}
+
+func (g *guard) trusts(ctx context.Context) bool {
+	return g.config.Trusted != nil && g.config.Trusted(ctx)
+}
+
+// reportLoad runs as a call ends, when the report is freshest.
+func (g *guard) reportLoad(ctx context.Context) {
+	if g.load != nil && g.trusts(ctx) {
+		_ = grpc.SetTrailer(ctx, metadata.MD{serve.LoadTrailer: g.load.Report().Binary}) // fails only if the caller has left
+	}
 }
 
 func (g *guard) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	defer g.reportLoad(ctx)
 	call := new(serve.Call)
 	if trailer, err := g.admit(ctx, info.FullMethod, false, call); err != nil {
 		_ = grpc.SetTrailer(ctx, trailer) // fails only if the caller has left
@@ -145,7 +166,7 @@ func (g *guard) readClaims(ctx context.Context, method string, md metadata.MD) s
 	} else {
 		level = priority.FromContext(ctx)
 	}
-	return serve.NewRequest(wire.ReadClaims(md), level, 0, func() bool { return c.Trusted != nil && c.Trusted(ctx) })
+	return serve.NewRequest(wire.ReadClaims(md), level, 0, func() bool { return g.trusts(ctx) })
 }
 
 // describe adds to r what the server itself knows of the call.

@@ -249,6 +249,31 @@ func TestEarlyRefusalsAreNeverDecoded(t *testing.T) {
 	assert.Equal(t, int32(calls), decodes(interceptorsOnly), "control")
 }
 
+func TestOnlyTrustedCallersGetALoadReport(t *testing.T) {
+	const name = "endpoint-load-metrics-bin"
+	s := site{stream: func(stream grpc.ServerStream) error {
+		stream.SetTrailer(metadata.Pairs(name, "forwarded"))
+		return nil
+	}}
+	ctrl := servetest.Controller(t, 0)
+	reports := func(config grpcmw.Config) []string {
+		c := s.start(t, interceptorsOnly(ctrl, config)...)
+		var trailer metadata.MD
+		_ = c.call(c.with(), "", grpc.Trailer(&trailer))
+		stream := c.watch(c.with())
+		require.Error(t, stream.RecvMsg(new(text)))
+		return append(trailer[name], stream.Trailer()[name]...)
+	}
+	assert.Equal(t, []string{"forwarded"}, reports(grpcmw.Config{Trusted: trustAll}), "control")
+	assert.Empty(t, reports(grpcmw.Config{LoadReports: true}))
+	on := grpcmw.Config{LoadReports: true, Trusted: trustAll}
+	served := reports(on)
+	assert.Len(t, served, 2)
+	assert.NotContains(t, served, "forwarded")
+	defer ctrl.RefuseAll(admission.QueueFull)()
+	assert.Len(t, reports(on), 2, "refused")
+}
+
 func TestHealthChecksPassAFullServer(t *testing.T) {
 	ctrl := servetest.Controller(t, 1)
 	servetest.Saturate(t, ctrl)

@@ -12,8 +12,9 @@ import (
 
 func (g *guard) stream(server any, inner grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	ctx := inner.Context()
+	defer g.reportLoad(ctx)
 	streamMethods.add(info.FullMethod)
-	s := &admittedStream{ServerStream: inner, clientStreams: info.IsClientStream}
+	s := &admittedStream{ServerStream: inner, clientStreams: info.IsClientStream, reportsLoad: g.load != nil}
 	if trailer, err := g.admit(ctx, info.FullMethod, true, &s.call); err != nil {
 		inner.SetTrailer(trailer)
 		return err
@@ -31,9 +32,19 @@ type admittedStream struct {
 	grpc.ServerStream
 	call          serve.Call
 	clientStreams bool
+	reportsLoad   bool
 }
 
 func (s *admittedStream) Context() context.Context { return &s.call }
+
+// SetTrailer leaves out a load report, which a proxy has copied from its backend.
+func (s *admittedStream) SetTrailer(md metadata.MD) {
+	if s.reportsLoad && md[serve.LoadTrailer] != nil {
+		md = md.Copy()
+		delete(md, serve.LoadTrailer)
+	}
+	s.ServerStream.SetTrailer(md)
+}
 
 func (s *admittedStream) SendHeader(md metadata.MD) error {
 	s.call.Responded()

@@ -88,7 +88,7 @@ func (w http1Writer) ReadFrom(source io.Reader) (int64, error) {
 		defer copyBuffers.Put(buffer)
 		return io.CopyBuffer(w.writer, source, buffer[:])
 	}
-	w.stripProof()
+	w.editHeader()
 	w.call.BeginAnswer()
 	defer w.call.BeginIO().End()
 	n, err := w.inner.(io.ReaderFrom).ReadFrom(source)

@@ -42,6 +42,7 @@ func (m *middleware) admit(x *exchange, r *http.Request) http.Handler {
 	}
 	if err := m.admitter.Admit(&x.wait, r.Context(), &request, &x.call, onQueue); err != nil {
 		x.body.abandon(x.inner, r)
+		x.editHeader()
 		refuse(x.inner, r, request.Refusal(err, m.config.TooManyRequests))
 		return nil
 	}
@@ -94,7 +95,7 @@ func (m *middleware) readClaims(r *http.Request, waited time.Duration) serve.Req
 	} else {
 		level = priority.FromContext(r.Context())
 	}
-	return serve.NewRequest(wire.ReadClaims(r.Header), level, waited, func() bool { return c.Trusted != nil && c.Trusted(r) })
+	return serve.NewRequest(wire.ReadClaims(r.Header), level, waited, func() bool { return c.trusts(r) })
 }
 
 // match returns the request's pattern and, if the inner mux gave it, its handler.
@@ -156,5 +157,9 @@ func isEventStream(mediaTypes []string) bool { return startsWith(mediaTypes, "te
 func isWebSocket(upgrades []string) bool { return startsWith(upgrades, "websocket") }
 
 func startsWith(values []string, prefix string) bool {
-	return len(values) > 0 && len(values[0]) >= len(prefix) && strings.EqualFold(values[0][:len(prefix)], prefix)
+	return len(values) > 0 && hasPrefixFold(values[0], prefix)
+}
+
+func hasPrefixFold(s, prefix string) bool {
+	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
 }

@@ -45,10 +45,16 @@ type Config struct {
 	// TooManyRequests answers every refusal with 429 in place of 503 or 504, for
 	// proxies that eject a server for its 5xx answers.
 	TooManyRequests bool
+	// LoadReports adds an ORCA load report to the answers to Trusted callers, in
+	// the header Endpoint-Load-Metrics, so that a balancer can weigh replicas by
+	// their capacity. A report that a handler sets or forwards is removed.
+	LoadReports bool
 	// OnDecision is called when a request has been admitted or refused, before its
 	// handler runs. It must not block. Use it to annotate a span.
 	OnDecision func(context.Context, decision.Record)
 }
+
+func (c *Config) trusts(r *http.Request) bool { return c.Trusted != nil && c.Trusted(r) }
 
 // New returns middleware that runs a request only once ctrl has admitted it.
 // Put it inside tracing and panic recovery, and before authentication.
@@ -59,9 +65,13 @@ func New(ctrl *admission.Controller, config Config) func(http.Handler) http.Hand
 	if config.ProbePaths == nil {
 		config.ProbePaths = []string{"/healthz", "/livez", "/readyz", "/health", "/ready"}
 	}
+	var load *serve.LoadReporter
+	if config.LoadReports {
+		load = serve.NewLoadReporter(ctrl)
+	}
 	return func(next http.Handler) http.Handler {
 		mux, _ := next.(*http.ServeMux)
-		return &middleware{config: &config, ctrl: ctrl, admitter: admitter, shapes: shapes, next: next, mux: mux}
+		return &middleware{config: &config, ctrl: ctrl, admitter: admitter, shapes: shapes, load: load, next: next, mux: mux}
 	}
 }
 
@@ -70,6 +80,7 @@ type middleware struct {
 	ctrl     *admission.Controller
 	admitter *serve.Admitter
 	shapes   *shapeTable
+	load     *serve.LoadReporter // nil without LoadReports
 	next     http.Handler
 	mux      *http.ServeMux // next, if it is one
 }
@@ -101,6 +112,11 @@ func newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 
 func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := newExchange(w, r)
+	if m.load != nil {
+		if x.load = noLoadReport; m.config.trusts(r) {
+			x.load = m.load.Report()
+		}
+	}
 	next := m.admit(x, r)
 	if next == nil {
 		return
@@ -113,7 +129,7 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if x.shape != 0 && outcome == admission.Declined {
 			m.shapes.declined(x.shape)
 		}
-		x.stripProof() // from trailers, and from what a recovery handler will send
+		x.editHeader() // for trailers, and for what a recovery handler will send
 		x.body.stopReadingAhead(w)
 		// Outer middleware reads the pattern from its own request, and net/http
 		// removes the form's temporary files through it.

@@ -278,6 +278,32 @@ func TestADependencysRefusalIsNotPassedOnAsOurOwn(t *testing.T) {
 	assert.Empty(t, got.Header.Get("X-Admission-Refused"))
 }
 
+func TestOnlyTrustedCallersGetALoadReportAndNeverAHandlers(t *testing.T) {
+	const name, forwarded = "Endpoint-Load-Metrics", "TEXT eps=9"
+	eachFlavor(t, func(t *testing.T, f flavor) {
+		ctrl := servetest.Controller(t, 0)
+		reports := func(config httpmw.Config, path string) []string {
+			got := f.start(t, httpmw.New(ctrl, config)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/forward" {
+					w.Header().Add(name, forwarded)
+					w.Header().Add(name+"-Json", "{}")
+					fmt.Fprint(w, "body")
+				}
+			}))).get(path)
+			return append(got.Header[name], got.Header[name+"-Json"]...)
+		}
+		assert.Equal(t, []string{forwarded, "{}"}, reports(httpmw.Config{Trusted: trustAll}, "/forward"), "control")
+		assert.Empty(t, reports(httpmw.Config{LoadReports: true}, "/forward"))
+		for _, path := range []string{"/", "/forward", "/refused"} {
+			if path == "/refused" {
+				defer ctrl.RefuseAll(admission.QueueFull)()
+			}
+			assert.Regexp(t, `^\[TEXT application_utilization=[0-9.]+, rps_fractional=[0-9.]+, eps=[0-9.]+]$`,
+				fmt.Sprint(reports(httpmw.Config{LoadReports: true, Trusted: trustAll}, path)), path)
+		}
+	})
+}
+
 func TestProbesPassAFullServer(t *testing.T) {
 	eachFlavor(t, func(t *testing.T, f flavor) {
 		ctrl := servetest.Controller(t, 1)

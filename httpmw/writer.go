@@ -24,9 +24,10 @@ const bufferedBytes = 2048
 // proof of refusal off the wire, and frees the slot of long-lived or slow work.
 type writer struct {
 	inner   http.ResponseWriter
-	header  http.Header // nil until the handler asks: asking makes net/http copy it
-	status  int32       // the final status; 0 until there is one
-	written int32       // counted up to bufferedBytes
+	header  http.Header       // nil until the handler asks: asking makes net/http copy it
+	status  int32             // the final status; 0 until there is one
+	written int32             // counted up to bufferedBytes
+	load    *serve.LoadReport // nil without LoadReports
 	call    serve.Call
 	body    requestBody
 }
@@ -40,7 +41,7 @@ func (w *writer) WriteHeader(status int) {
 	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
 		w.settle(status)
 	} else {
-		w.stripProof()
+		w.editHeader()
 	}
 	w.inner.WriteHeader(status)
 }
@@ -50,7 +51,7 @@ func (w *writer) settle(status int) {
 	if w.written < bufferedBytes {
 		// Not just once: a writer further out may hold the header back while it
 		// looks at the start of the body.
-		w.stripProof()
+		w.editHeader()
 	}
 	if w.status != 0 {
 		return
@@ -124,7 +125,7 @@ func (w *writer) outcome() admission.Outcome {
 func (w *writer) Unwrap() http.ResponseWriter { return w.inner }
 
 func (w *writer) hijack() (net.Conn, *bufio.ReadWriter, error) {
-	w.stripProof()
+	w.editHeader()
 	w.body.stopReadingAhead(w.inner)
 	conn, buffered, err := http.NewResponseController(w.inner).Hijack()
 	if err == nil {
@@ -132,6 +133,27 @@ func (w *writer) hijack() (net.Conn, *bufio.ReadWriter, error) {
 		w.call.Detach()
 	}
 	return conn, buffered, err
+}
+
+// noLoadReport is for a caller that is not trusted.
+var noLoadReport = new(serve.LoadReport)
+
+// editHeader runs before anything that may send a header or a trailer.
+func (w *writer) editHeader() {
+	w.stripProof()
+	if w.load == nil {
+		return
+	}
+	header := w.inner.Header()
+	for key := range header {
+		// A prefix, since a report can also be in a header that ends in -Bin or -Json.
+		if hasPrefixFold(strings.TrimPrefix(key, http.TrailerPrefix), serve.LoadHeader) {
+			delete(header, key)
+		}
+	}
+	if w.load != noLoadReport {
+		header[serve.LoadHeader] = w.load.Text
+	}
 }
 
 // stripProof removes what says that the request never ran. The handler has run,

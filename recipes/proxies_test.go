@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -41,7 +42,8 @@ var (
 	haproxy = proxy{"haproxy", "haproxy.cfg", "%s", func(_, file string) []string { return []string{"-db", "-f", file} }}
 )
 
-func (p proxy) start(t *testing.T, one, two http.Handler) (url string) {
+// start applies edits, which are pairs of old and new text, to the recipe.
+func (p proxy) start(t *testing.T, one, two http.Handler, edits ...string) (url string) {
 	program, err := exec.LookPath(p.program)
 	if err != nil {
 		if program, err = exec.LookPath("/usr/sbin/" + p.program); err != nil {
@@ -61,7 +63,7 @@ func (p proxy) start(t *testing.T, one, two http.Handler) (url string) {
 
 	recipe, err := os.ReadFile(p.recipe)
 	require.NoError(t, err)
-	config := strings.NewReplacer(append(addresses, "0.0.0.0:80", front)...).Replace(string(recipe))
+	config := strings.NewReplacer(append(append(addresses, "0.0.0.0:80", front), edits...)...).Replace(string(recipe))
 	require.NotContains(t, config, "10.0.0.", "an example address is left")
 	require.NotContains(t, config, "0.0.0.0", "an example address is left")
 	dir := t.TempDir()
@@ -83,6 +85,7 @@ func put(t *testing.T, url string) (*http.Response, string) {
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, url, nil)
 	require.NoError(t, err)
 	request.Header.Set("X-Request-Priority", "critical")
+	request.Header.Set("X-Request-Attempt", "2")
 	request.Header.Set("X-Request-Start", "forged")
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(t, err)
@@ -120,6 +123,7 @@ func TestProxiesStampRequestsAndPassRefusalsOn(t *testing.T) {
 			undo()
 			_, body := put(t, url)
 			assert.Equal(t, "normal true", body)
+			assert.Zero(t, ctrl.Stats().Retries)
 		})
 	}
 }
@@ -141,6 +145,89 @@ func TestProxiesGiveNoProofAfterAnAttemptThatRan(t *testing.T) {
 			if p.program == "nginx" {
 				assert.Equal(t, map[string]int{"queue_full": 1}, servetest.Tally(full), "nginx tries the next server")
 			}
+		})
+	}
+}
+
+func TestProxiesPassACallersDepartureOn(t *testing.T) {
+	leave := func(t *testing.T, p proxy, edits ...string) (ctrl *admission.Controller, release func()) {
+		ctrl = servetest.Controller(t, 1)
+		service := behindProxy(ctrl, func(http.ResponseWriter, *http.Request) {})
+		url := p.start(t, service, service, edits...)
+		release = servetest.Occupy(t, ctrl)
+		conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
+		require.NoError(t, err)
+		fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}")
+		servetest.Await(t, ctrl, servetest.Gauges{InFlight: 1, Queued: 1})
+		require.NoError(t, conn.Close())
+		return ctrl, release
+	}
+	for _, p := range []proxy{nginx, haproxy} {
+		t.Run(p.program, func(t *testing.T) {
+			ctrl, _ := leave(t, p)
+			servetest.AwaitTally(t, ctrl, map[string]int{"canceled": 1})
+		})
+	}
+	t.Run("control", func(t *testing.T) {
+		ctrl, release := leave(t, haproxy, "option abortonclose", "no option abortonclose")
+		time.Sleep(200 * time.Millisecond)
+		release()
+		servetest.AwaitTally(t, ctrl, map[string]int{"failed": 1, "succeeded": 1})
+	})
+}
+
+func TestAReplicaThatRefusesQuicklyAttractsNoTraffic(t *testing.T) {
+	const requests = 20
+	refused := func(t *testing.T, p proxy, edits ...string) int {
+		full, settled, done := servetest.Controller(t, 0), make(chan struct{}, 2*requests), make(chan struct{})
+		defer full.RefuseAll(admission.QueueFull)()
+		working := behindProxy(servetest.Controller(t, 0), func(http.ResponseWriter, *http.Request) {
+			settled <- struct{}{}
+			<-done
+		})
+		url := p.start(t, working, behindProxy(full, http.NotFound), edits...)
+		var callers sync.WaitGroup
+		defer callers.Wait()
+		defer close(done)
+		for range requests {
+			callers.Go(func() {
+				put(t, url)
+				settled <- struct{}{}
+			})
+			servetest.Receive(t, settled)
+		}
+		return servetest.Tally(full)["queue_full"]
+	}
+	for p, leastConnections := range map[*proxy][]string{
+		&nginx:   {"upstream service {", "upstream service { least_conn;"},
+		&haproxy: {"balance roundrobin", "balance leastconn"},
+	} {
+		t.Run(p.program, func(t *testing.T) {
+			assert.InDelta(t, requests/2, refused(t, *p), 1)
+			assert.Greater(t, refused(t, *p, leastConnections...), requests*3/4, "control")
+		})
+	}
+}
+
+func TestProxiesStopUsingAFrozenReplica(t *testing.T) {
+	for p, edits := range map[*proxy][]string{
+		&nginx:   {"proxy_read_timeout 30s", "proxy_read_timeout 1s"},
+		&haproxy: {"timeout server 30s", "timeout server 1s"},
+	} {
+		t.Run(p.program, func(t *testing.T) {
+			t.Parallel()
+			var reached atomic.Int32
+			frozen := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				if r.Method == http.MethodPut {
+					reached.Add(1)
+				}
+				<-t.Context().Done()
+			})
+			url := p.start(t, frozen, behindProxy(servetest.Controller(t, 0), func(http.ResponseWriter, *http.Request) {}), edits...)
+			for range 40 {
+				put(t, url)
+			}
+			assert.Less(t, reached.Load(), int32(10), "plain round robin would send it 20")
 		})
 	}
 }

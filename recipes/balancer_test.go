@@ -1,0 +1,180 @@
+package recipes_test
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	_ "google.golang.org/grpc/balancer/leastrequest"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
+	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/grpcmw"
+	"github.com/headgate-go/headgate/recipes"
+)
+
+const slotTime = 50 * time.Millisecond
+
+// replica serves each call from a pool. Once frozen, it sends nothing more.
+type replica struct {
+	grpc_testing.UnimplementedTestServiceServer
+	net.Listener
+	pool   chan struct{}
+	frozen atomic.Bool
+}
+
+func (r *replica) EmptyCall(ctx context.Context, in *grpc_testing.Empty) (*grpc_testing.Empty, error) {
+	select {
+	case r.pool <- struct{}{}:
+		time.Sleep(slotTime)
+		<-r.pool
+		return in, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (r *replica) Accept() (net.Conn, error) {
+	conn, err := r.Listener.Accept()
+	return freezingConn{conn, &r.frozen}, err
+}
+
+type freezingConn struct {
+	net.Conn
+	frozen *atomic.Bool
+}
+
+func (c freezingConn) Write(p []byte) (int, error) {
+	if c.frozen.Load() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+// cluster is some replicas and a client of theirs, in memory or on sockets.
+type cluster struct {
+	slots       []int
+	loadReports bool
+	sockets     bool
+	options     []grpc.DialOption
+}
+
+func (c cluster) start(tb testing.TB) (grpc_testing.TestServiceClient, []*replica) {
+	var replicas []*replica
+	var state resolver.State
+	for i, slots := range c.slots {
+		ctrl, err := admission.New(admission.Config{Logger: slog.New(slog.DiscardHandler)})
+		require.NoError(tb, err)
+		r := &replica{Listener: bufconn.Listen(1 << 16), pool: make(chan struct{}, slots)}
+		if c.sockets {
+			r.Listener, err = net.Listen("tcp", "127.0.0.1:0")
+			require.NoError(tb, err)
+		}
+		config := grpcmw.Config{LoadReports: c.loadReports, Trusted: func(context.Context) bool { return true }}
+		server := grpc.NewServer(append(grpcmw.ServerOptions(ctrl, config), recipes.BalancedServerOption(), grpc.WaitForHandlers(true))...)
+		grpc_testing.RegisterTestServiceServer(server, r)
+		go func() { _ = server.Serve(r) }()
+		tb.Cleanup(func() {
+			server.Stop()
+			assert.NoError(tb, ctrl.Close())
+		})
+		replicas, state.Addresses = append(replicas, r), append(state.Addresses, resolver.Address{Addr: strconv.Itoa(i)})
+	}
+	addresses := manual.NewBuilderWithScheme("replicas")
+	addresses.InitialState(state)
+	dial := func(ctx context.Context, address string) (net.Conn, error) {
+		i, _ := strconv.Atoi(address)
+		if listener, ok := replicas[i].Listener.(*bufconn.Listener); ok {
+			return listener.DialContext(ctx)
+		}
+		return new(net.Dialer).DialContext(ctx, "tcp", replicas[i].Addr().String())
+	}
+	conn, err := grpc.NewClient("replicas:///", append([]grpc.DialOption{
+		grpc.WithResolvers(addresses), grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()),
+	}, c.options...)...)
+	require.NoError(tb, err)
+	tb.Cleanup(func() { conn.Close() })
+	return grpc_testing.NewTestServiceClient(conn), replicas
+}
+
+// offer sends calls that wait a second, and returns the share that succeeds of
+// those sent after the time to settle.
+func offer(client grpc_testing.TestServiceClient, rate float64, settle, measure time.Duration) float64 {
+	var calls sync.WaitGroup
+	var sent, succeeded atomic.Int32
+	random, start := rand.New(rand.NewPCG(1, 1)), time.Now()
+	for due := time.Duration(0); due < settle+measure; due += time.Duration(random.ExpFloat64() / rate * float64(time.Second)) {
+		time.Sleep(due - time.Since(start))
+		counts := due >= settle
+		calls.Go(func() {
+			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+			defer cancel()
+			if _, err := client.EmptyCall(ctx, new(grpc_testing.Empty)); counts {
+				if sent.Add(1); err == nil {
+					succeeded.Add(1)
+				}
+			}
+		})
+	}
+	calls.Wait()
+	return float64(succeeded.Load()) / float64(sent.Load())
+}
+
+// unequal offers 0.75 of their total capacity to three replicas, of which one has
+// a fifth of the capacity of the others.
+func unequal(tb testing.TB, c cluster, measure time.Duration) float64 {
+	c.slots = []int{10, 10, 2}
+	client, _ := c.start(tb)
+	return offer(client, 0.75*22/slotTime.Seconds(), 10*time.Second, measure)
+}
+
+func TestLoadReportsMoveCallsOffASmallReplica(t *testing.T) {
+	c := cluster{options: recipes.BalancedDialOptions()}
+	synctest.Test(t, func(t *testing.T) { assert.Less(t, unequal(t, c, 10*time.Second), 0.85, "control") })
+	c.loadReports = true
+	synctest.Test(t, func(t *testing.T) { assert.GreaterOrEqual(t, unequal(t, c, 30*time.Second), 0.99) })
+}
+
+func BenchmarkUnequalReplicasOnSockets(b *testing.B) {
+	for _, reports := range []bool{false, true} {
+		b.Run("reports="+strconv.FormatBool(reports), func(b *testing.B) {
+			c := cluster{options: recipes.BalancedDialOptions(), loadReports: reports, sockets: true}
+			for b.Loop() {
+				b.ReportMetric(100*unequal(b, c, 20*time.Second), "%success")
+			}
+		})
+	}
+}
+
+func balancer(config string) []grpc.DialOption {
+	return []grpc.DialOption{grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [` + config + `]}`)}
+}
+
+func TestAFrozenReplicaIsDropped(t *testing.T) {
+	success := func(options []grpc.DialOption, after time.Duration) (share float64) {
+		synctest.Test(t, func(t *testing.T) {
+			client, replicas := cluster{slots: []int{10, 10, 10}, loadReports: true, options: options}.start(t)
+			offer(client, 200, 0, 4*time.Second)
+			replicas[0].frozen.Store(true)
+			share = offer(client, 200, after, 5*time.Second)
+		})
+		return share
+	}
+	assert.Less(t, success(balancer(`{"weighted_round_robin": {}}`), 12*time.Second), 0.9, "control")
+	assert.GreaterOrEqual(t, success(recipes.BalancedDialOptions(), 12*time.Second), 0.99)
+	assert.Greater(t, success(balancer(`{"least_request_experimental": {"choiceCount": 10}}`), 0), 0.9, "from the first instant")
+}
