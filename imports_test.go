@@ -15,7 +15,6 @@ const module = "github.com/headgate-go/headgate/"
 func TestLibraryPackagesImportOnlyWhatTheyNeed(t *testing.T) {
 	const (
 		admission = module + "admission"
-		breaker   = "github.com/sony/gobreaker"
 	)
 	cpu := []string{"github.com/shirou/gopsutil", "github.com/tklauser", "github.com/shoenig/go-m1cpu", "github.com/yusufpapurcu/wmi", "github.com/go-ole", "golang.org/x/sys"}
 	grpc := []string{"google.golang.org", "golang.org/x/net", "golang.org/x/text"}
@@ -23,13 +22,11 @@ func TestLibraryPackagesImportOnlyWhatTheyNeed(t *testing.T) {
 	core := append([]string{admission}, cpu...)
 	for name, allowed := range map[string][]string{
 		"priority": nil, "deadline": nil, "lifo": nil,
-		"shed": cpu, "admission": core, "tlsmw": core,
-		"status":   append([]string{breaker}, core...),
-		"outbound": {breaker},
-		"settings": append([]string{breaker, "golang.org/x/text"}, core...),
-		"httpmw":   append([]string{breaker}, core...),
-		"grpcmw":   append(append([]string{breaker}, core...), grpc...),
-		"metrics":  append(append([]string{breaker}, core...), prometheus...),
+		"shed": cpu, "admission": core, "tlsmw": core, "status": core, "httpmw": core,
+		"outbound": nil,
+		"settings": append([]string{"golang.org/x/text"}, core...),
+		"grpcmw":   append(grpc, core...),
+		"metrics":  append(prometheus, core...),
 	} {
 		listed, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./"+name).Output()
 		require.NoError(t, err)

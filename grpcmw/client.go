@@ -42,11 +42,10 @@ func UnaryClientInterceptor(policy *outbound.Policy) grpc.UnaryClientInterceptor
 
 // StreamClientInterceptor is the part of [DialOptions] for streams.
 //
-// When only the server streams, an attempt lasts until the response headers, and
-// can be retried like a unary call; a server that may stay silent for a while
-// should send its headers first. When the client streams, an attempt is the
-// opening of the stream. After that only the caller's context ends a stream,
-// which keeps its place in the bulkhead until then.
+// The policy's timeout covers only the opening of a stream. After that only the
+// caller's context ends it, and it keeps its place in the bulkhead until then.
+// When only the server streams, one that fails before its response headers can
+// be retried like a unary call.
 func StreamClientInterceptor(policy *outbound.Policy) grpc.StreamClientInterceptor {
 	c := &client{policy: policy}
 	return c.stream
@@ -68,31 +67,52 @@ type client struct {
 
 func (c *client) unary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	md, _ := metadata.FromOutgoingContext(ctx)
-	err := c.policy.Run(ctx, outbound.Call{Effect: c.effectOf(method, md, opts)}, func(plan outbound.Attempt) outbound.Result {
-		attemptCtx, cancel := context.WithDeadline(ctx, plan.Due)
+	u := &unaryCall{client: c, ctx: ctx, md: md, method: method, request: request, reply: reply, conn: conn, invoke: invoke, opts: opts}
+	call := outbound.Call{Effect: c.effectOf(method, md, opts)}
+	if call.Effect != outbound.Write {
+		call.Hedge = u.hedge()
+	}
+	return c.withStatus(c.policy.Run(ctx, call, func(plan outbound.Attempt) outbound.Result { return u.send(plan, reply, opts) }))
+}
+
+// unaryCall holds the arguments of a unary call.
+type unaryCall struct {
+	*client
+	ctx            context.Context
+	md             metadata.MD
+	method         string
+	request, reply any
+	conn           *grpc.ClientConn
+	invoke         grpc.UnaryInvoker
+	opts           []grpc.CallOption
+}
+
+// send makes one attempt.
+func (u *unaryCall) send(plan outbound.Attempt, reply any, opts []grpc.CallOption) outbound.Result {
+	ctx := u.ctx
+	if !plan.Observe {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, plan.Due)
 		defer cancel()
-		a := new(clientAttempt)
-		return a.judge(invoke(c.outgoing(attemptCtx, md, plan), method, request, reply, conn, a.watch(opts)...))
-	})
-	return withStatus(err)
+		plan.OnLoss(cancel)
+	}
+	a := &clientAttempt{internal: u.policy.Internal()}
+	return a.judge(u.invoke(u.outgoing(ctx, u.md, plan), u.method, u.request, reply, u.conn, a.watch(opts)...))
 }
 
 var (
 	clientKeyName      = strings.ToLower(wire.IdempotencyKey)
 	clientPriorityName = strings.ToLower(wire.Priority)
 	clientAttemptName  = strings.ToLower(wire.Attempt)
-	clientNames        = []string{
-		clientPriorityName, clientAttemptName, strings.ToLower(wire.Timeout), strings.ToLower(wire.TimeoutScope),
-	}
+	hopNames           = strings.Fields(strings.ToLower(strings.Join(wire.HopHeaders[:], " ")))
 )
 
-// outgoing gives an attempt its metadata; md is the caller's. Our names are
-// always replaced or removed: a proxy would otherwise pass on a stranger's
-// claims as its own. The time left travels as gRPC's own deadline.
+// outgoing gives an attempt its metadata; md is the caller's. The time left
+// travels as gRPC's own deadline.
 func (c *client) outgoing(ctx context.Context, md metadata.MD, plan outbound.Attempt) context.Context {
-	if slices.ContainsFunc(clientNames, func(name string) bool { return md[name] != nil }) {
+	if slices.ContainsFunc(hopNames, func(name string) bool { return md[name] != nil }) {
 		md = md.Copy()
-		for _, name := range clientNames {
+		for _, name := range hopNames {
 			delete(md, name)
 		}
 		ctx = metadata.NewOutgoingContext(ctx, md)

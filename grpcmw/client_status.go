@@ -23,11 +23,13 @@ var clientPushbackName = strings.ToLower(wire.Pushback)
 
 // clientAttempt gathers gRPC's account of one attempt.
 type clientAttempt struct {
+	internal bool
 	// finishes counts the RPCs that ended. It is 1 unless an inner interceptor
 	// answered by itself, or made several. The other fields are set before it.
 	finishes atomic.Int32
 	peer     peer.Peer // gRPC overwrites it if a stream was opened on some connection
 	trailer  metadata.MD
+	ending   atomic.Pointer[error] // how a stream ended, once it has
 }
 
 // noPeer marks a peer that gRPC has not filled in. A nil address cannot, because
@@ -71,8 +73,11 @@ func (a *clientAttempt) judge(err error) outbound.Result {
 		// Any other code is the caller's own fault, such as invalid metadata.
 		own := code != codes.Unavailable && code != codes.DeadlineExceeded
 		result.Outcome, result.Final, result.Blameless = outbound.Unsent, own, own
-	case reason != "" && finishes <= 1 && (code == codes.Unavailable || code == codes.ResourceExhausted || code == codes.DeadlineExceeded):
-		result.Outcome = outbound.Refused
+	case reason != "" && (code == codes.Unavailable || code == codes.ResourceExhausted || code == codes.DeadlineExceeded):
+		// The proof covers one RPC.
+		if result.Overloaded = true; finishes <= 1 {
+			result.Outcome = outbound.Refused
+		}
 	case finishes == 1 && len(a.trailer) == 0 && strings.HasPrefix(s.Message(), "grpc: error while marshaling"):
 		// Our own message, such as one with invalid UTF-8. A server that cannot
 		// encode its answer uses the same words, but they come with a trailer.
@@ -81,8 +86,10 @@ func (a *clientAttempt) judge(err error) outbound.Result {
 	case code == codes.DataLoss:
 		result.Final = true
 	case code == codes.ResourceExhausted, code == codes.Canceled:
-		// One customer's quota, or a message too large, in either direction.
-		result.Blameless, result.Final = true, result.Final || result.RetryAfter <= 0
+		// A third party's rate limit drives the throttle. An internal service's is
+		// one customer's quota, and gRPC uses the same code for a message too large.
+		result.Overloaded = code == codes.ResourceExhausted && !a.internal && !strings.Contains(s.Message(), "larger than max")
+		result.Blameless, result.Final = !result.Overloaded, result.Final || result.RetryAfter <= 0
 	default:
 		result.Outcome = outbound.Answered
 	}
@@ -96,29 +103,31 @@ func statusOf(err error) *status.Status {
 	return status.FromContextError(err)
 }
 
-// clientError is an [outbound.Error] with a gRPC status.
+// clientError is an [outbound.Error] that prints and compares as a gRPC status.
 type clientError struct {
 	failure *outbound.Error
 	status  *status.Status
+	text    string
 }
 
-func (e *clientError) Error() string              { return e.failure.Error() }
+func (e *clientError) Error() string              { return e.text }
 func (e *clientError) Unwrap() error              { return e.failure }
+func (e *clientError) Is(target error) bool       { return errors.Is(e.status.Err(), target) }
 func (e *clientError) GRPCStatus() *status.Status { return e.status }
 
 // withStatus gives the policy's error the status of the last attempt, less the
 // proof of refusal if that does not hold for the whole call.
-func withStatus(err error) error {
+func (c *client) withStatus(err error) error {
 	failure, ok := errors.AsType[*outbound.Error](err)
 	if !ok {
 		return err
 	}
 	var s *status.Status
 	switch {
-	case failure.Reason == outbound.ReasonCanceled:
-		s = status.New(codes.Canceled, failure.Error())
-	case failure.Err == nil && failure.Reason == outbound.ReasonTimeout:
-		s = status.New(codes.DeadlineExceeded, failure.Error())
+	case failure.Reason == outbound.ReasonCanceled && status.Code(failure.Err) != codes.Canceled:
+		s = status.FromContextError(context.Canceled)
+	case failure.Reason == outbound.ReasonThrottled && !c.policy.Internal():
+		s = status.New(codes.ResourceExhausted, failure.Error())
 	case failure.Err == nil:
 		s = status.New(codes.Unavailable, failure.Error())
 	case failure.Is(outbound.ErrNotSent):
@@ -126,5 +135,9 @@ func withStatus(err error) error {
 	default:
 		s = statusOf(withoutProof(context.Background(), failure.Err))
 	}
-	return &clientError{failure, s}
+	text := s.String()
+	if failure.Err != nil && status.Code(failure.Err) == s.Code() {
+		text = failure.Err.Error() // an inner interceptor may have wrapped the status
+	}
+	return &clientError{failure, s, text}
 }

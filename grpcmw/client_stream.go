@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -18,9 +19,9 @@ import (
 
 func (c *client) stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	md, _ := metadata.FromOutgoingContext(ctx)
-	s := &clientStream{ctx: ctx, desc: desc, policy: c.policy, effect: c.effectOf(method, md, opts), settled: make(chan struct{})}
+	s := &clientStream{ctx: ctx, desc: desc, client: c, effect: c.effectOf(method, md, opts), settled: make(chan struct{})}
 	s.open = func(ctx context.Context, plan outbound.Attempt, a *clientAttempt) (grpc.ClientStream, error) {
-		opts := append(a.watch(opts), grpc.OnFinish(func(error) { s.finished(a) }))
+		opts := append(a.watch(opts), grpc.OnFinish(func(err error) { s.finished(a, err) }))
 		return open(c.outgoing(ctx, md, plan), desc, conn, method, opts...)
 	}
 	if desc.ClientStreams {
@@ -37,18 +38,21 @@ func (c *client) stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.C
 type clientStream struct {
 	ctx    context.Context
 	desc   *grpc.StreamDesc
-	policy *outbound.Policy
+	client *client
 	effect outbound.Effect
 	open   func(context.Context, outbound.Attempt, *clientAttempt) (grpc.ClientStream, error)
 	hold   outbound.Hold
 	start  sync.Once
 
-	received bool // belongs to RecvMsg
+	received atomic.Bool  // a message has come
+	sending  atomic.Int64 // the time from opened to CloseSend
+	sentAll  atomic.Bool  // CloseSend has been called
 
 	// settled is closed when the attempts are over. It guards the fields below.
 	settled chan struct{}
 	inner   grpc.ClientStream // the last one opened, if any
 	last    *clientAttempt
+	opened  time.Time
 	cancel  context.CancelFunc
 	err     error // how the stream ended, if it did so within its attempts
 }
@@ -62,43 +66,78 @@ func (s *clientStream) run(exchange func(grpc.ClientStream) error) {
 			s.end() // first, so that a caller who sees the end finds the place free
 		}
 		close(s.settled)
-		if live && s.last.finishes.Load() > 0 {
-			s.hold.Release()
+		if live && s.last.ending.Load() != nil {
+			s.conclude(*s.last.ending.Load())
 		}
 	}()
 	ended := false
-	s.err = withStatus(s.policy.Run(s.ctx, outbound.Call{Effect: s.effect, Hold: &s.hold}, func(plan outbound.Attempt) outbound.Result {
+	s.err = s.client.withStatus(s.client.policy.Run(s.ctx, outbound.Call{Effect: s.effect, Hold: &s.hold}, func(plan outbound.Attempt) outbound.Result {
 		// A context deadline would go to the server, and end the whole stream.
 		ctx, cancel := context.WithCancel(s.ctx)
 		timer := time.AfterFunc(time.Until(plan.Due), cancel)
-		s.last, s.cancel = new(clientAttempt), cancel
+		s.last, s.cancel = &clientAttempt{internal: s.client.policy.Internal()}, cancel
 
 		var err error
-		if s.inner, err = s.open(ctx, plan, s.last); err == nil && exchange != nil {
-			err = exchange(s.inner)
-		}
-		if inTime := timer.Stop(); errors.Is(err, io.EOF) {
-			ended, err = true, nil
-		} else if !inTime && (err == nil || status.Code(err) == codes.Canceled) {
+		s.inner, err = s.open(ctx, plan, s.last)
+		if !timer.Stop() && (err == nil || status.Code(err) == codes.Canceled) {
 			err = status.FromContextError(context.DeadlineExceeded).Err()
+		}
+		opened := err == nil
+		if opened && exchange != nil {
+			if err = exchange(s.inner); errors.Is(err, io.EOF) {
+				ended, err = true, nil
+			}
 		}
 		if err != nil {
 			cancel()
 		}
-		return s.last.judge(err)
+		result := s.last.judge(err)
+		result.Stream = opened
+		return result
 	}))
 	if ended {
 		s.err = io.EOF
 	}
-	live = s.err == nil
+	live, s.opened = s.err == nil, time.Now()
+	if live && exchange != nil {
+		s.hold.Responded()
+	}
 }
 
 // finished is called by gRPC when an attempt's stream is over, even if the
 // caller has only canceled it and never calls RecvMsg again.
-func (s *clientStream) finished(a *clientAttempt) {
-	if s.isSettled() && a == s.last {
-		s.hold.Release()
+func (s *clientStream) finished(a *clientAttempt, err error) {
+	a.ending.Store(&err)
+	if s.isSettled() && a == s.last && s.err == nil {
+		s.conclude(err)
 	}
+}
+
+// conclude tells the policy how the stream ended, which is nil for a success.
+func (s *clientStream) conclude(err error) {
+	if err != nil {
+		_ = s.failure(err) // RecvMsg returns it
+	}
+	s.hold.Release()
+}
+
+// failure returns the call's error for a stream that was open and ended in err.
+func (s *clientStream) failure(err error) error {
+	end := s.last.judge(err)
+	if s.desc.ServerStreams {
+		end.Stream = true
+	} else {
+		end.Excluded = time.Duration(s.sending.Load())
+		end.Blameless = end.Blameless || (end.OutOfTime && !s.sentAll.Load())
+	}
+	if s.received.Load() {
+		if end.Outcome == outbound.Refused {
+			end.Outcome = outbound.Failed // the handler ran, so the refusal is not its own
+		}
+		// A stream that works is often ended by its deadline.
+		end.Blameless = end.Blameless || end.OutOfTime
+	}
+	return s.client.withStatus(s.hold.Failure(end))
 }
 
 func (s *clientStream) end() {
@@ -161,6 +200,8 @@ func (s *clientStream) SendMsg(request any) error {
 
 func (s *clientStream) CloseSend() error {
 	if s.desc.ClientStreams {
+		s.sending.Store(int64(time.Since(s.opened)))
+		s.sentAll.Store(true)
 		return s.inner.CloseSend()
 	}
 	s.forgo(status.Error(codes.Internal, "CloseSend called before the request was sent"))
@@ -190,20 +231,15 @@ func (s *clientStream) RecvMsg(m any) error {
 	}
 	err := s.inner.RecvMsg(m)
 	if err != nil || !s.desc.ServerStreams {
-		s.end()
+		defer s.end()
 	}
-	if err == nil || errors.Is(err, io.EOF) {
-		s.received = true
-		return err
+	if err != nil && !errors.Is(err, io.EOF) {
+		return s.failure(err)
 	}
-	end := s.last.judge(err)
-	if s.received && end.Outcome == outbound.Refused {
-		end.Outcome = outbound.Failed // the handler ran, so the refusal is not its own
+	if !s.received.Swap(true) && s.desc.ClientStreams {
+		s.hold.Responded()
 	}
-	if errors.Is(s.ctx.Err(), context.Canceled) && status.Code(err) == codes.Canceled {
-		end.Err = errors.Join(err, context.Canceled)
-	}
-	return withStatus(s.hold.Failure(end))
+	return err
 }
 
 func (s *clientStream) Header() (metadata.MD, error) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -174,4 +176,78 @@ func TestClientStreamWithoutARequest(t *testing.T) {
 	cancel()
 	_, err = depDrain(stream)
 	assert.Equal(t, codes.Canceled, status.Code(err))
+}
+
+func TestClientJudgesAStreamByItsEnd(t *testing.T) {
+	broken := depFail(codes.Unavailable)
+	for name, c := range map[string]struct {
+		desc      *grpc.StreamDesc
+		handler   depHandler
+		deadline  time.Duration
+		ok, opens bool
+	}{
+		"a first event after 30 s":      {desc: depDownload, handler: depAfter(30*time.Second, depOK), ok: true},
+		"no event until the deadline":   {desc: depDownload, handler: depHang, deadline: time.Minute},
+		"events until the deadline":     {desc: depDuplex, handler: func(s grpc.ServerStream) error { _ = depOK(s); return depHang(s) }, deadline: 5500 * time.Millisecond},
+		"subscriptions cut by a deploy": {desc: depDownload, handler: depAfter(time.Minute, broken)},
+		"failed uploads":                {desc: depUpload, handler: broken, opens: true},
+		"long uploads that fail":        {desc: depUpload, handler: depAfter(time.Minute, broken), opens: true},
+		"failed conversations":          {desc: depDuplex, handler: broken, opens: true},
+		"downloads that break off":      {desc: depDownload, handler: func(s grpc.ServerStream) error { _ = depOK(s); return broken(s) }, opens: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				conn, policy := depInMemory(t, c.handler).client(t, outbound.Config{})
+				ctx := t.Context()
+				if c.deadline > 0 {
+					var cancel context.CancelFunc
+					ctx, cancel = context.WithTimeout(ctx, c.deadline)
+					defer cancel()
+				}
+				var streams sync.WaitGroup
+				for range 25 {
+					streams.Go(func() {
+						stream, err := depOpen(ctx, conn, c.desc, depCharge)
+						if err == nil {
+							_, err = depDrain(stream)
+						}
+						assert.Equal(t, c.ok, err == nil, err)
+					})
+				}
+				streams.Wait()
+				synctest.Wait()
+				assert.Equal(t, c.opens, policy.Stats().Breaker == outbound.BreakerOpen)
+			})
+		})
+	}
+}
+
+func TestAStreamAsTheProbe(t *testing.T) {
+	for name, c := range map[string]struct {
+		handler depHandler
+		want    outbound.BreakerState
+	}{
+		"fails":    {depAfter(time.Second, depFail(codes.Internal)), outbound.BreakerOpen},
+		"succeeds": {depOK, outbound.BreakerClosed},
+		"goes on":  {func(s grpc.ServerStream) error { _ = depOK(s); return depHang(s) }, outbound.BreakerClosed},
+		"is mute":  {depHang, outbound.BreakerHalfOpen},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				conn, policy := depInMemory(t, append(slices.Repeat([]depHandler{depFail(codes.Internal)}, 20), c.handler)...).client(t, outbound.Config{})
+				for range 20 {
+					assert.Error(t, depUnary(t.Context(), conn, depCharge))
+				}
+				time.Sleep(6 * time.Second)
+				ctx, cancel := context.WithCancel(t.Context())
+				stream, err := depOpen(ctx, conn, depDuplex, depCharge)
+				require.NoError(t, err)
+				go func() { _, _ = depDrain(stream) }()
+				time.Sleep(5500 * time.Millisecond)
+				assert.Equal(t, c.want, policy.Stats().Breaker)
+				cancel()
+				synctest.Wait()
+			})
+		})
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
@@ -116,6 +117,17 @@ func depOK(stream grpc.ServerStream) error { return stream.SendMsg(wrapperspb.St
 func depHang(stream grpc.ServerStream) error {
 	<-stream.Context().Done()
 	return stream.Context().Err()
+}
+
+func depAfter(d time.Duration, next depHandler) depHandler {
+	return func(stream grpc.ServerStream) error {
+		select {
+		case <-time.After(d):
+			return next(stream)
+		case <-stream.Context().Done():
+			return stream.Context().Err()
+		}
+	}
 }
 
 func depFail(code codes.Code) depHandler {
@@ -285,10 +297,11 @@ func TestClientMetadata(t *testing.T) {
 		for internal, want := range map[bool][][]string{true: {{"low"}, {"2"}, {"7"}}, false: {nil, nil, {"7"}}} {
 			d := newDependency(t, nil, depFail(codes.Unavailable), depOK)
 			conn, _ := d.client(t, outbound.Config{Internal: internal})
-			ctx := metadata.AppendToOutgoingContext(priority.NewContext(t.Context(), priority.Low), wire.Priority, "critical", "user", "7")
+			ctx := metadata.AppendToOutgoingContext(priority.NewContext(t.Context(), priority.Low), wire.Priority, "critical", "user", "7", wire.RequestStart, "t=1")
 			require.NoError(t, call(ctx, conn, depCharge, grpcmw.WithEffect(outbound.Read)))
 			md, _ := metadata.FromIncomingContext(d.context(1))
 			assert.Equal(t, want, [][]string{md.Get(wire.Priority), md.Get(wire.Attempt), md.Get("user")})
+			assert.Empty(t, md.Get(wire.RequestStart))
 		}
 	})
 }
@@ -332,17 +345,82 @@ func TestClientBreaker(t *testing.T) {
 }
 
 func TestClientTimesOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conn, _ := depInMemory(t, depHang).client(t, outbound.Config{})
+		start := time.Now()
+		err := depUnary(t.Context(), conn, depCharge)
+		assert.Equal(t, 2*time.Second, time.Since(start))
+		assert.Equal(t, codes.DeadlineExceeded, status.Code(err))
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		depAssertMayHaveRun(t, err)
+	})
+}
+
+func TestClientBreakerOpensForADependencyThatHangs(t *testing.T) {
 	depShapes(t, "", func(t *testing.T, call depCall) {
 		synctest.Test(t, func(t *testing.T) {
-			conn, _ := depInMemory(t, depHang).client(t, outbound.Config{})
-			start := time.Now()
-			err := call(t.Context(), conn, depCharge)
-			assert.Equal(t, 2*time.Second, time.Since(start))
-			assert.Equal(t, codes.DeadlineExceeded, status.Code(err))
-			assert.ErrorIs(t, err, context.DeadlineExceeded)
-			depAssertMayHaveRun(t, err)
+			conn, policy := depInMemory(t, depHang).client(t, outbound.Config{})
+			for range 20 {
+				ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+				assert.Equal(t, codes.DeadlineExceeded, status.Code(call(ctx, conn, depCharge)))
+				cancel()
+			}
+			assert.Equal(t, outbound.BreakerOpen, policy.Stats().Breaker)
 		})
 	})
+}
+
+func TestClientErrorsAreThoseOfABareConnection(t *testing.T) {
+	canceled, cancel := context.WithCancel(t.Context())
+	cancel()
+	for name, ctx := range map[string]context.Context{"failed": t.Context(), "canceled": canceled} {
+		depShapes(t, name, func(t *testing.T, call depCall) {
+			d := newDependency(t, nil, depFail(codes.Unknown))
+			conn, _ := d.client(t, outbound.Config{})
+			bare := d.bare(t)
+			assert.Error(t, call(t.Context(), bare, depCharge)) // connects
+			want, got := call(ctx, bare, depCharge), call(ctx, conn, depCharge)
+			assert.EqualError(t, got, want.Error())
+			assert.ErrorIs(t, got, want)
+		})
+	}
+}
+
+func TestAnUntrustedDeadlineOnlyShortensTheDefaults(t *testing.T) {
+	ownTimeout := grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
+		defer cancel()
+		return next(ctx, request)
+	})
+	for name, c := range map[string]struct {
+		trusted, long bool
+		outer         []grpc.ServerOption
+	}{"untrusted": {}, "trusted": {trusted: true, long: true}, "the server's own": {outer: []grpc.ServerOption{ownTimeout}, long: true}} {
+		t.Run(name, func(t *testing.T) {
+			policy, err := outbound.New(outbound.Config{})
+			require.NoError(t, err)
+			timeouts := make(chan time.Duration, 1)
+			guard := grpcmw.ServerOptions(depController(t), grpcmw.Config{Trusted: func(context.Context) bool { return c.trusted }})
+			server := grpc.NewServer(append(append(c.outer, guard...), grpc.ChainUnaryInterceptor(
+				func(ctx context.Context, _ any, _ *grpc.UnaryServerInfo, _ grpc.UnaryHandler) (any, error) {
+					return new(testpb.Empty), policy.Run(ctx, outbound.Call{}, func(a outbound.Attempt) outbound.Result {
+						timeouts <- a.Timeout
+						return outbound.Result{Outcome: outbound.Answered}
+					})
+				}))...)
+			testpb.RegisterTestServiceServer(server, testpb.UnimplementedTestServiceServer{})
+			listener := bufconn.Listen(1 << 16)
+			go func() { _ = server.Serve(listener) }()
+			defer server.Stop()
+
+			d := dependency{dial: func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }}
+			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+			defer cancel()
+			_, err = testpb.NewTestServiceClient(d.bare(t)).EmptyCall(ctx, new(testpb.Empty))
+			require.NoError(t, err)
+			assert.Equal(t, c.long, <-timeouts > 2*time.Second)
+		})
+	}
 }
 
 func TestClientHonoursHints(t *testing.T) {

@@ -166,7 +166,23 @@ func (g *guard) readClaims(ctx context.Context, method string, md metadata.MD) s
 	} else {
 		level = priority.FromContext(ctx)
 	}
-	return serve.NewRequest(wire.ReadClaims(md), level, 0, func() bool { return g.trusts(ctx) })
+	claims := wire.ReadClaims(md)
+	claims.ContextDeadline = isCallersDeadline(ctx)
+	return serve.NewRequest(claims, level, 0, func() bool { return g.trusts(ctx) })
+}
+
+// isCallersDeadline reports whether ctx has a deadline that no outer interceptor
+// has set.
+func isCallersDeadline(ctx context.Context) bool {
+	due, ok := ctx.Deadline()
+	if !ok {
+		return false
+	}
+	if stream, ok := grpc.ServerTransportStreamFromContext(ctx).(interface{ Context() context.Context }); ok {
+		callers, _ := stream.Context().Deadline()
+		return due.Equal(callers)
+	}
+	return true
 }
 
 // describe adds to r what the server itself knows of the call.

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/outbound"
@@ -23,8 +23,9 @@ import (
 //
 // As with any transport, a response is not an error, whatever its status: when
 // the retries run out you get the last one, and [ResponseError] says what it
-// means. An attempt's timeout ends at the response headers. The call keeps its
-// place in the bulkhead until the body is read or closed.
+// means. An attempt's timeout runs from the end of the upload to the response
+// headers. The call keeps its place in the bulkhead until the body is read or
+// closed, and fails if the body is cut or, unless it is a stream, stalls.
 func NewTransport(policy *outbound.Policy, base http.RoundTripper) http.RoundTripper {
 	if base == nil {
 		base = http.DefaultTransport
@@ -56,12 +57,12 @@ func (t *transport) RoundTrip(req *http.Request) (resp *http.Response, err error
 		}
 	}()
 
-	err = t.policy.Run(req.Context(), outbound.Call{
-		Effect:    c.effect,
-		Once:      hasBody(req) && req.GetBody == nil,
-		Continued: req.Response != nil,
-		Hold:      &c.hold,
-	}, c.attempt)
+	call := outbound.Call{Effect: c.effect, Once: hasBody(req) && req.GetBody == nil, Continued: req.Response != nil, Hold: &c.hold}
+	if c.effect != outbound.Write && !isUpload(req) {
+		call.Hedge = c.hedge
+	}
+	err = t.policy.Run(req.Context(), call, c.attempt)
+	c.spare.discard()
 	if c.last == nil || c.last.response == nil {
 		return nil, err
 	}
@@ -105,17 +106,22 @@ type clientCall struct {
 	internal bool
 	hold     outbound.Hold
 	last     *clientAttempt // nil before the first
+	spare    *clientAttempt // of a hedged pair, the one whose result does not count
 	body     heldBody
 }
 
 // abandon frees everything when the caller is not getting a response.
 func (c *clientCall) abandon() {
 	c.hold.Release()
-	if c.last != nil {
-		c.last.discard()
-	} else if c.request.Body != nil {
+	c.discard()
+	if c.last == nil && c.request.Body != nil {
 		c.request.Body.Close()
 	}
+}
+
+func (c *clientCall) discard() {
+	c.last.discard()
+	c.spare.discard()
 }
 
 func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
@@ -139,15 +145,12 @@ func effectOf(req *http.Request) outbound.Effect {
 	return outbound.Write
 }
 
-var ourHeaders = [...]string{wire.Priority, wire.Attempt, wire.Timeout, wire.TimeoutScope}
-
-// header returns the headers for an attempt. Ours are always replaced or
-// removed: a proxy would otherwise pass on a stranger's claims as its own.
+// header returns the headers for an attempt. It leaves the caller's unchanged.
 func (c *clientCall) header(a outbound.Attempt) http.Header {
 	header, shared := c.request.Header, true
 	own := func() {
 		if shared {
-			header, shared = make(http.Header, len(header)+len(ourHeaders)), false
+			header, shared = make(http.Header, len(header)+len(internalHeaders)), false
 			maps.Copy(header, c.request.Header)
 		}
 	}
@@ -162,37 +165,33 @@ func (c *clientCall) header(a outbound.Attempt) http.Header {
 	if effectOf(c.request) == outbound.Write {
 		remove(keyHeaders[:]) // blank, yet enough for net/http
 	}
+	remove(wire.HopHeaders[:])
 	if !c.internal {
-		remove(ourHeaders[:])
 		return header
 	}
 	own()
+	timeout := a.Timeout
+	// An upload has as long as it makes progress, which a timeout cannot express.
+	deadlineOnly := a.Observe || isUpload(c.request)
+	if deadlineOnly {
+		timeout = time.Until(a.Deadline)
+	}
 	values := []string{
 		priority.FromContext(c.request.Context()).String(),
 		strconv.Itoa(a.Number),
-		strconv.FormatInt(max(a.Timeout.Milliseconds(), 1), 10),
+		strconv.FormatInt(max(timeout.Milliseconds(), 1), 10),
 		wire.UntilHeaders,
 	}
-	for i, name := range ourHeaders {
-		header[name] = values[i : i+1 : i+1]
+	switch {
+	case deadlineOnly && a.Deadline.IsZero():
+		values = values[:2]
+	case a.ToDeadline:
+		values = values[:3] // so that the handler sees a deadline
 	}
-	if a.ToDeadline {
-		delete(header, wire.TimeoutScope) // so that the handler sees a deadline
+	for i := range values {
+		header[internalHeaders[i]] = values[i : i+1 : i+1]
 	}
 	return header
 }
 
-// isMalformed reports whether net/http rejected the request itself.
-func isMalformed(err error) bool {
-	text := err.Error()
-	return strings.HasPrefix(text, "net/http: invalid ") || strings.HasPrefix(text, "unsupported protocol scheme") ||
-		text == "http: no Host in request URL"
-}
-
-// isUnprocessed reports whether an HTTP/2 server vouched that it did not start
-// on the request. net/http tells only in words; should they change, such a
-// request is reported as one that may have run.
-func isUnprocessed(err error) bool {
-	cause, ok := strings.CutPrefix(err.Error(), "http2: Transport: cannot retry err [")
-	return ok && (strings.Contains(cause, "graceful shutdown GOAWAY]") || strings.Contains(cause, "; REFUSED_STREAM"))
-}
+var internalHeaders = [...]string{wire.Priority, wire.Attempt, wire.Timeout, wire.TimeoutScope}

@@ -8,11 +8,9 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
-	"strconv"
 	"sync/atomic"
 	"time"
 
-	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/outbound"
 )
 
@@ -23,7 +21,18 @@ const (
 	maxDrainTime  = 10 * time.Millisecond
 )
 
-var errResend = errors.New("the connection failed after the request was written, and it is not safe to send again")
+const (
+	// maxQuickBody is the size up to which a body in memory is sent as it is, and
+	// its time counts against the attempt's timeout.
+	maxQuickBody = 1 << 20
+	// maxResends bounds the resends within one attempt.
+	maxResends = 3
+)
+
+var (
+	errResend  = errors.New("the connection failed after the request was written, and it is not safe to send again")
+	errGetBody = errors.New("getting the request body again")
+)
 
 // clientAttempt is one round trip through the base transport, which may itself
 // use several connections.
@@ -32,12 +41,12 @@ type clientAttempt struct {
 	response *http.Response
 	proven   bool // the response proves that this attempt never ran
 
-	trace      httptrace.ClientTrace
-	traced     atomic.Bool // the base transport reports what it does
-	conns      atomic.Int32
-	unanswered atomic.Bool // a request has been written, and no response has begun
-	resent     atomic.Bool // net/http took another connection in that state
-	upload     upload
+	trace         httptrace.ClientTrace
+	traced        atomic.Bool // the base transport reports what it does
+	conns, writes atomic.Int32
+	unanswered    atomic.Bool // a request has been written, and no response has begun
+	resent        atomic.Bool // net/http took another connection in that state
+	timer         attemptTimer
 }
 
 // watch records how far the request gets. For a write it also stops net/http
@@ -54,8 +63,11 @@ func (a *clientAttempt) watch(ctx context.Context, effect outbound.Effect) conte
 			}
 		}
 	}
+	a.trace.WroteHeaders = func() {
+		a.writes.Add(1)
+		a.unanswered.Store(effect != outbound.Read)
+	}
 	if effect != outbound.Read {
-		a.trace.WroteHeaders = func() { a.unanswered.Store(true) }
 		a.trace.GotFirstResponseByte = func() { a.unanswered.Store(false) }
 		a.trace.Got1xxResponse = func(int, textproto.MIMEHeader) error {
 			a.unanswered.Store(true) // the first byte was not that of the final response
@@ -65,113 +77,97 @@ func (a *clientAttempt) watch(ctx context.Context, effect outbound.Effect) conte
 	return httptrace.WithClientTrace(ctx, &a.trace)
 }
 
+// attempt makes the first attempt or a retry.
 func (c *clientCall) attempt(plan outbound.Attempt) outbound.Result {
-	body := c.request.Body
-	if c.last != nil {
-		// Until now the last response was kept, in case no retry came of it.
-		c.last.discard()
-		if hasBody(c.request) {
+	// Until now the last response was kept, in case no retry came of it.
+	again := c.last != nil
+	if again {
+		c.discard()
+	}
+	c.last = new(clientAttempt)
+	return c.send(c.last, plan, again)
+}
+
+// hedge makes an attempt beside the first.
+func (c *clientCall) hedge(plan outbound.Attempt) (outbound.Result, func()) {
+	c.spare = new(clientAttempt)
+	return c.send(c.spare, plan, true), func() { c.last, c.spare = c.spare, c.last }
+}
+
+// send makes an attempt. again says that an earlier one has the request's body.
+func (c *clientCall) send(a *clientAttempt, plan outbound.Attempt, again bool) outbound.Result {
+	ctx, cancel := context.WithCancelCause(c.request.Context())
+	a.cancel = cancel
+	plan.OnLoss(func() { cancel(nil) })
+	a.timer.begin(plan, cancel)
+	defer a.timer.stop()
+
+	resp, err := c.roundTrip(a.watch(ctx, c.effect), a, plan, again)
+	inTime := a.timer.stop()
+	var result outbound.Result
+	switch a.response = resp; {
+	case err == nil && inTime:
+		result = a.judgeResponse(c.internal, c.effect)
+	case err == nil:
+		a.discard() // its body has been cut
+		result = a.judgeError(context.DeadlineExceeded)
+	case errors.Is(err, errGetBody):
+		return outbound.Result{Outcome: outbound.Unsent, Err: err, Final: true, Blameless: true}
+	default:
+		if cause := context.Cause(ctx); cause != nil && errors.Is(err, context.Canceled) && c.request.Context().Err() == nil {
+			err = cause
+		}
+		result = a.judgeError(err)
+	}
+	result.OutOfTime = result.OutOfTime || !inTime
+	a.timer.excuseUpload(&result)
+	return result
+}
+
+// roundTrip sends the request. If an HTTP/2 server turns it away unprocessed, as
+// one that is shutting down does, it sends it again at once, as net/http would
+// have if it had been given GetBody.
+func (c *clientCall) roundTrip(ctx context.Context, a *clientAttempt, plan outbound.Attempt, again bool) (*http.Response, error) {
+	for resends := 0; ; resends++ {
+		req := c.request.WithContext(ctx)
+		req.Header = c.header(plan)
+		if hasBody(req) && (again || resends > 0) {
 			var err error
-			if body, err = c.request.GetBody(); err != nil {
-				err = fmt.Errorf("getting the request body again: %w", err)
-				return outbound.Result{Outcome: outbound.Unsent, Err: err, Final: true, Blameless: true}
+			if req.Body, err = req.GetBody(); err != nil {
+				return nil, fmt.Errorf("%w: %w", errGetBody, err)
 			}
 		}
-	}
-
-	// A context deadline could not be lifted when the headers arrive.
-	ctx, cancel := context.WithCancelCause(c.request.Context())
-	a := &clientAttempt{cancel: cancel}
-	c.last = a
-	timer := time.AfterFunc(time.Until(plan.Due), func() { cancel(context.DeadlineExceeded) })
-	defer timer.Stop()
-
-	req := c.request.WithContext(a.watch(ctx, c.effect))
-	req.Header, req.Body = c.header(plan), body
-	if hasBody(req) && req.GetBody == nil {
-		a.upload.ReadCloser, req.Body = body, &a.upload
-	}
-	if c.effect == outbound.Write {
-		req.GetBody = nil // so that net/http says why it would have resent
-	}
-	resp, err := c.base.RoundTrip(req)
-	if err == nil {
-		a.response = resp
-		if timer.Stop() {
-			return a.judgeResponse(c.internal, c.effect)
+		if isUpload(c.request) {
+			req.Body = upload{req.Body, &a.timer}
 		}
-		a.discard() // its body has been cut
-		err = context.DeadlineExceeded
-	}
-	if cause := context.Cause(ctx); cause != nil && errors.Is(err, context.Canceled) && c.request.Context().Err() == nil {
-		err = cause
-	}
-	return a.judgeError(err)
-}
-
-// judgeError says "unsent" only on the base transport's positive evidence. The
-// error alone is none: a dial may fail after an unseen first send.
-func (a *clientAttempt) judgeError(err error) outbound.Result {
-	switch traced, conns := a.traced.Load(), a.conns.Load(); {
-	case !traced && conns == 0 && isMalformed(err):
-		return outbound.Result{Outcome: outbound.Unsent, Err: err, Final: true, Blameless: true}
-	case traced && conns == 0, conns == 1 && isUnprocessed(err):
-		return outbound.Result{Outcome: outbound.Unsent, Err: err}
-	default:
-		return outbound.Result{Err: err, Blameless: a.upload.caused(err)}
-	}
-}
-
-// statusError is the cause of a failure that came as a response.
-type statusError int
-
-func (s statusError) Error() string {
-	return "status " + strconv.Itoa(int(s)) + " " + http.StatusText(int(s))
-}
-
-func (a *clientAttempt) judgeResponse(internal bool, effect outbound.Effect) outbound.Result {
-	status, header := a.response.StatusCode, a.response.Header
-	if status < http.StatusBadRequest {
-		delete(header, wire.Refused)
-		return outbound.Result{Outcome: outbound.Answered}
-	}
-	result := outbound.Result{Err: statusError(status)}
-	reason := ""
-	switch status {
-	case http.StatusTooManyRequests, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		reason = header.Get(wire.Refused)
-	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported:
-		result.Final = true
-	case http.StatusRequestTimeout:
-	default:
-		if status < http.StatusInternalServerError {
-			result.Outcome = outbound.Answered
+		if c.effect == outbound.Write {
+			req.GetBody = nil // so that net/http says why it would have resent
 		}
+		resp, err := c.base.RoundTrip(req)
+		if err == nil {
+			return resp, nil
+		}
+		// A server that is going away has a successor. One that is full gets one resend.
+		goingAway, full := a.unprocessed(err)
+		if resend := (goingAway && resends < maxResends) || (full && resends == 0); !resend || c.request.GetBody == nil {
+			return nil, err
+		}
+		a.conns.Store(0)
+		a.writes.Store(0)
+		a.unanswered.Store(false)
 	}
-	result.RetryAfter = wire.Hint(header.Get(wire.RetryAfterMs), header.Get(wire.RetryAfter), time.Now())
-	result.OutOfTime = internal && (status == http.StatusGatewayTimeout || wire.OutOfTime(reason))
-	// One customer's rate limit must not open the breaker for all.
-	result.Blameless = status == http.StatusTooManyRequests && reason == ""
+}
 
-	// The proof covers one arrival at the server, so it is void if net/http or a
-	// proxy sent the request more than once.
-	count := header.Get(wire.EnvoyAttempt)
-	proxyResent := count != "" && count != "1"
-	a.proven = reason != "" && internal && a.conns.Load() <= 1 && !proxyResent
-	if a.proven {
-		result.Outcome = outbound.Refused
-	} else {
-		delete(header, wire.Refused)
-	}
-	if result.Outcome == outbound.Answered && effect != outbound.Read && (proxyResent || a.resent.Load()) {
-		// A conflict, say, may be the consequence of the earlier send.
-		result.Outcome, result.Final, result.Blameless = outbound.Failed, true, true
-	}
-	return result
+// isUpload reports whether sending the request's body may take a while.
+func isUpload(req *http.Request) bool {
+	return hasBody(req) && (req.GetBody == nil || req.ContentLength <= 0 || req.ContentLength > maxQuickBody)
 }
 
 // discard ends an attempt whose response, if it has one, nobody will read.
 func (a *clientAttempt) discard() {
+	if a == nil || a.cancel == nil {
+		return
+	}
 	if resp := a.response; resp != nil && resp.Body != nil {
 		if resp.ContentLength <= maxDrainBytes && resp.StatusCode != http.StatusSwitchingProtocols {
 			timer := time.AfterFunc(maxDrainTime, func() { a.cancel(nil) })

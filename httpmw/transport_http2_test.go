@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -37,8 +38,7 @@ func depFramer(t *testing.T, fault func(*http2.Framer, uint32) error) (url strin
 			if id := frame.Header().StreamID; requests.Add(1) == 2 {
 				err = fault(framer, id)
 			} else {
-				const status200 = 0x88 // in HPACK's static table
-				err = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: []byte{status200}, EndHeaders: true, EndStream: true})
+				err = depWriteOK(framer, id)
 			}
 		}
 	}
@@ -94,4 +94,52 @@ func TestTransportAndHTTP2Resends(t *testing.T) {
 			assert.EqualValues(t, 3, requests.Load())
 		})
 	}
+}
+
+func TestTransportResendsWhatAGracefulShutdownTurnedAway(t *testing.T) {
+	const calls = 30
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	replacement := &http.Server{Handler: depOK, Protocols: new(http.Protocols)}
+	replacement.Protocols.SetUnencryptedHTTP2(true)
+	defer replacement.Close()
+	go func() {
+		// The first connection answers one request, and goes away with the rest on it.
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		_, _ = io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
+		framer := http2.NewFramer(conn, conn)
+		for err, requests := framer.WriteSettings(), 0; err == nil && requests <= calls; {
+			var frame http2.Frame
+			frame, err = framer.ReadFrame()
+			if f, ok := frame.(*http2.DataFrame); ok && f.StreamEnded() {
+				if requests++; requests == 1 {
+					err = depWriteOK(framer, f.StreamID)
+				}
+			}
+		}
+		_ = framer.WriteGoAway(1, http2.ErrCodeNo, nil)
+		_ = replacement.Serve(listener)
+	}()
+
+	url := "http://" + listener.Addr().String()
+	client, policy := depClient(t, outbound.Config{AttemptTimeout: time.Minute}, &http.Transport{Protocols: replacement.Protocols})
+	require.NoError(t, depCharge(t, client, url).err)
+	var running sync.WaitGroup
+	for range calls {
+		running.Go(func() { assert.Equal(t, "answer 200", depCharge(t, client, url).body) })
+	}
+	running.Wait()
+	s := policy.Stats()
+	assert.Zero(t, s.Retries)
+	assert.Zero(t, s.RecentFaults)
+}
+
+func depWriteOK(framer *http2.Framer, stream uint32) error {
+	const status200 = 0x88 // in HPACK's static table
+	return framer.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: []byte{status200}, EndHeaders: true, EndStream: true})
 }

@@ -2,13 +2,17 @@ package httpmw_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/httpmw"
 	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/outbound"
 )
@@ -71,4 +75,36 @@ func TestATimeoutForTheHeadersTravelsOnUntilItIsLifted(t *testing.T) {
 		}))))
 		assert.Equal(t, http.StatusAccepted, depSend(t.Context(), client, http.MethodGet, depURL, "").status)
 	})
+}
+
+func TestAnUntrustedTimeoutOnlyShortensTheDefaults(t *testing.T) {
+	const hour = "3600000"
+	for name, c := range map[string]struct {
+		header  []string
+		trusted bool
+		want    string
+	}{
+		"ours":        {header: []string{wire.Timeout, hour}, want: "2000 headers"},
+		"with scope":  {header: []string{wire.Timeout, hour, wire.TimeoutScope, wire.UntilHeaders}, want: "2000 headers"},
+		"gRPC's":      {header: []string{wire.GRPCTimeout, "1H"}, want: "2000 headers"},
+		"Connect's":   {header: []string{wire.ConnectTimeout, hour}, want: "2000 headers"},
+		"a short one": {header: []string{wire.Timeout, "1000"}, want: "900 "},
+		"trusted":     {header: []string{wire.Timeout, hour}, trusted: true, want: "3599000 "},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctrl, err := admission.New(admission.Config{})
+				require.NoError(t, err)
+				defer ctrl.Close()
+				guard := httpmw.New(ctrl, httpmw.Config{Trusted: func(*http.Request) bool { return c.trusted }})
+				server := depInMemory(t, guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					fmt.Fprint(w, depTimeoutSent(r.Context(), t, outbound.Config{}, http.MethodPost))
+					own, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), time.Minute)
+					defer cancel()
+					assert.Equal(t, "59000 ", depTimeoutSent(own, t, outbound.Config{}, http.MethodPost), "the handler's own deadline")
+				})).ServeHTTP)
+				assert.Equal(t, c.want, depSend(t.Context(), &http.Client{Transport: server}, http.MethodGet, depURL, "", c.header...).body)
+			})
+		})
+	}
 }

@@ -10,11 +10,13 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -247,6 +249,9 @@ func TestTransportRemembersEarlierSends(t *testing.T) {
 		reply.assertMayHaveRun(t)
 		_, err := outbound.Fallback(0, reply.err, depSubstitute)
 		assert.Error(t, err, "the redirected GET let a fallback replace the POST")
+
+		d = newDependency(t, false, depAnswer(http.StatusSeeOther, "Location", "/receipt"), depShed)
+		assert.NotEmpty(t, depCharge(t, d.Client(), d.URL).header.Get(wire.Refused), "a plain client sees the GET's proof")
 	})
 }
 
@@ -337,17 +342,82 @@ func TestTransportHeaders(t *testing.T) {
 }
 
 func TestTransportDoesNotBlameTheDependencyForTheCaller(t *testing.T) {
-	d := newDependency(t, false, depAnswer(http.StatusPaymentRequired), depAnswer(http.StatusTooManyRequests))
+	d := newDependency(t, false, depAnswer(http.StatusPaymentRequired))
 	client, policy := depClient(t, outbound.Config{AttemptTimeout: time.Minute}, d.Client().Transport)
 	assert.NoError(t, depCharge(t, client, d.URL).err, "a decline is an answer")
 	for range 30 {
-		assert.Equal(t, http.StatusTooManyRequests, depCharge(t, client, d.URL).status)
 		reply := depCharge(t, client, d.URL, "X-Name", "a\nb")
 		assert.ErrorContains(t, reply.err, "invalid header")
 		assert.ErrorIs(t, reply.err, outbound.ErrNotSent)
 	}
 	assert.Equal(t, outbound.BreakerClosed, policy.Stats().Breaker)
 	assert.Zero(t, policy.Stats().Retries)
+}
+
+func TestTransportThrottlesRefusalsAndKeepsTheBreakerClosed(t *testing.T) {
+	for name, c := range map[string]struct {
+		handler             http.HandlerFunc
+		internal, throttles bool
+	}{
+		"our own refusals":        {depShed, true, true},
+		"a third party's":         {depShed, false, true},
+		"a third party's 429s":    {depAnswer(http.StatusTooManyRequests), false, true},
+		"one customer's own 429s": {depAnswer(http.StatusTooManyRequests), true, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				client, policy := depClient(t, outbound.Config{Internal: c.internal}, depRoundTripper(func(r *http.Request) (*http.Response, error) {
+					w := httptest.NewRecorder()
+					c.handler(w, r)
+					return w.Result(), nil
+				}))
+				for range 100 {
+					depCharge(t, client, depURL)
+				}
+				s := policy.Stats()
+				assert.Zero(t, s.BreakerOpenings)
+				assert.Equal(t, c.throttles, s.Failures[outbound.ReasonThrottled] > 0)
+				assert.EqualValues(t, 100, s.Failures[outbound.ReasonThrottled]+s.Failures[outbound.ReasonRefused], "%v", s.Failures)
+			})
+		})
+	}
+}
+
+func TestTransportForwardsNoHeaderOfAnEarlierHop(t *testing.T) {
+	for _, internal := range []bool{false, true} {
+		d := newDependency(t, false, depOK)
+		stale := []string{wire.RequestStart, "t=1700000000.000", wire.EnvoyAttempt, "3", wire.EnvoyTimeout, "5", wire.PreviousAttempts, "2"}
+		require.NoError(t, depCharge(t, d.client(t, outbound.Config{Internal: internal}), d.URL, stale...).err)
+		_, headers := d.seen()
+		for name := range headers[0] {
+			assert.NotContains(t, stale, name)
+		}
+	}
+}
+
+func TestTransportErrorsAreThoseOfTheBase(t *testing.T) {
+	secure := newDependency(t, true, depOK)
+	secure.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	for name, c := range map[string]struct {
+		url       string
+		handshake time.Duration
+		attempts  uint64
+	}{
+		"an unknown certificate": {url: secure.URL, attempts: 1},
+		"no TLS":                 {url: strings.Replace(newDependency(t, false, depOK).URL, "http", "https", 1), attempts: 1},
+		"a handshake timeout":    {url: "https://" + silent.Addr().String(), handshake: time.Millisecond, attempts: 4},
+	} {
+		base := &http.Transport{TLSHandshakeTimeout: c.handshake}
+		client, policy := depClient(t, outbound.Config{AttemptTimeout: time.Minute}, base)
+		want, got := depCharge(t, &http.Client{Transport: base}, c.url).err, depCharge(t, client, c.url).err
+		assert.EqualError(t, got, want.Error(), name)
+		assert.Equal(t, os.IsTimeout(want), os.IsTimeout(got), name)
+		assert.ErrorIs(t, got, outbound.ErrNotSent, name)
+		assert.Equal(t, c.attempts, policy.Stats().Attempts, name)
+	}
 }
 
 func TestTransportKeepsAnUpgradedConnectionWritable(t *testing.T) {

@@ -94,20 +94,3 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	out <- prometheus.MustNewConstHistogram(c.waits, s.Waits.Count, s.Waits.Sum.Seconds(), buckets)
 }
-
-// family and oneIf serve outbound.go.
-type family struct {
-	desc *prometheus.Desc
-	kind prometheus.ValueType
-}
-
-func (f family) with(value float64, labels ...string) prometheus.Metric {
-	return prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
-}
-
-func oneIf(on bool) float64 {
-	if on {
-		return 1
-	}
-	return 0
-}

@@ -57,7 +57,7 @@ func TestBreakerOpensAndCloses(t *testing.T) {
 		assert.True(t, letsThrough(ctx, p))
 		assert.Equal(t, outbound.BreakerClosed, p.Stats().Breaker)
 		assert.EqualValues(t, 1, p.Stats().BreakerOpenings)
-		assert.Regexp(t, `^.*opened" dependency=tax\n.*closed" dependency=tax\n$`, log.String())
+		assert.Regexp(t, `^.*opened" dependency=tax faults=11 attempts=22 .*\n.*closed" dependency=tax\n$`, log.String())
 	})
 }
 
@@ -96,22 +96,19 @@ func TestWhatCountsAgainstADependency(t *testing.T) {
 			time.AfterFunc(time.Millisecond, cancel)
 			do(ctx, p, hang)
 		}},
-		"cut short by an inherited deadline": {call: func(t *testing.T, p *outbound.Policy) { do(within(t, time.Second), p, hang) }},
+		"cut short by a tiny deadline": {call: func(t *testing.T, p *outbound.Policy) { do(within(t, 5*time.Millisecond), p, hang) }},
 		"given up by the server just before that deadline": {call: func(t *testing.T, p *outbound.Policy) {
-			do(within(t, 100*time.Millisecond), p, func(context.Context) (int, error) {
-				time.Sleep(89 * time.Millisecond)
-				return 0, errDown
-			})
+			do(within(t, 20*time.Millisecond), p, takes(17500*time.Microsecond, 0, errDown))
 		}},
+		"hung from the start, under an ordinary deadline": {opens: true, call: func(t *testing.T, p *outbound.Policy) { do(within(t, 100*time.Millisecond), p, hang) }},
 		"refused as doomed": {call: func(t *testing.T, p *outbound.Policy) {
 			repeat(within(t, time.Second), p, 1, outbound.Result{Outcome: outbound.Refused, OutOfTime: true})
 		}},
 		"declined": {call: func(t *testing.T, p *outbound.Policy) {
 			do(t.Context(), p, func(context.Context) (int, error) { return 0, outbound.Definite(errDeclined) })
 		}},
-		"low and shed": {call: func(t *testing.T, p *outbound.Policy) {
-			repeat(priority.NewContext(t.Context(), priority.Low), p, 1, refused)
-		}},
+		"shed":         {call: func(t *testing.T, p *outbound.Policy) { repeat(t.Context(), p, 1, refused) }},
+		"rate limited": {call: func(t *testing.T, p *outbound.Policy) { repeat(t.Context(), p, 1, limited) }},
 		"low and failed": {opens: true, call: func(t *testing.T, p *outbound.Policy) {
 			repeat(priority.NewContext(t.Context(), priority.Low), p, 1, failed)
 		}},
@@ -126,7 +123,7 @@ func TestWhatCountsAgainstADependency(t *testing.T) {
 				calls.Go(func() { c.call(t, p) })
 			}
 			calls.Wait()
-			assert.Equal(t, c.opens, !letsThrough(t.Context(), p))
+			assert.Equal(t, c.opens, p.Stats().Breaker == outbound.BreakerOpen)
 		})
 	}
 }
@@ -176,20 +173,47 @@ func TestProbes(t *testing.T) {
 	})
 }
 
-func TestSheddingDoesNotCutOffCriticalCalls(t *testing.T) {
+func TestWhenATimeoutIsAFault(t *testing.T) {
+	const ms = time.Millisecond
 	for name, c := range map[string]struct {
-		others outbound.Result
-		passes bool
-	}{"shed": {refused, true}, "failed": {failed, false}} {
+		usual, deadline time.Duration
+		hangs           bool
+		others          bool // a few calls with no deadline go on succeeding
+		opens           bool
+	}{
+		"hung, 100 ms":                       {usual: 5 * ms, deadline: 100 * ms, hangs: true, opens: true},
+		"hung, 2 s":                          {usual: 5 * ms, deadline: 2000 * ms, hangs: true, opens: true},
+		"hung, with little time to spare":    {usual: 80 * ms, deadline: 100 * ms, hangs: true, opens: true},
+		"mostly hung":                        {usual: 5 * ms, deadline: 100 * ms, hangs: true, others: true, opens: true},
+		"healthy, 5 ms":                      {usual: 20 * ms, deadline: 5 * ms},
+		"healthy, 5 ms, beside other calls":  {usual: 20 * ms, deadline: 5 * ms, others: true},
+		"healthy, slower than the deadlines": {usual: 300 * ms, deadline: 200 * ms},
+	} {
 		bubble(t, name, func(t *testing.T) {
-			p, critical := newPolicy(t, outbound.Config{Internal: true, MaxAttempts: 1}), priority.NewContext(t.Context(), priority.Critical)
-			repeat(t.Context(), p, 20, c.others)
-			assert.Equal(t, c.passes, letsThrough(critical, p))
-			assert.False(t, letsThrough(t.Context(), p))
-			repeat(critical, p, 10, refused)
-			assert.False(t, letsThrough(critical, p), "critical calls are failing too")
+			p, fn := warm(t, outbound.Config{}, c.usual), takes(c.usual, 0, nil)
+			if c.hangs {
+				fn = hang
+			}
+			var calls sync.WaitGroup
+			for i := range 1000 {
+				time.Sleep(10 * ms)
+				calls.Go(func() { _, _ = outbound.Do(within(t, c.deadline), p, outbound.Read, fn) })
+				if c.others && i%10 == 0 {
+					calls.Go(func() { _, _ = outbound.Do(t.Context(), p, outbound.Read, takes(c.usual, 0, nil)) })
+				}
+			}
+			calls.Wait()
+			assert.Equal(t, c.opens, p.Stats().BreakerOpenings > 0)
 		})
 	}
+}
+
+func TestARefusedProbeClosesTheBreaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := halfOpen(t)
+		repeat(t.Context(), p, 1, refused)
+		assert.Equal(t, outbound.BreakerClosed, p.Stats().Breaker, "it is alive, and may be serving critical calls")
+	})
 }
 
 func TestAFleetDoesNotComeBackInStep(t *testing.T) {

@@ -1,6 +1,9 @@
 package outbound
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Effect says what a call does to the dependency, which decides when it may be
 // retried and when a fallback may stand in for it.
@@ -29,6 +32,14 @@ type Call struct {
 	// Hold, if set, takes over the call's place in the bulkhead. The adapter must
 	// release it, whatever Run returns.
 	Hold *Hold
+	// Hedge, if set, makes an attempt on another goroutine while the first is still
+	// under way. Both must use [Attempt.OnLoss]. If the hedge's result is the one
+	// that counts, Run calls adopt once both have returned. Otherwise the adapter
+	// discards what the hedge got.
+	Hedge func(Attempt) (result Result, adopt func())
+
+	// interruptible says that attempts use OnLoss, though there is no Hedge.
+	interruptible bool
 }
 
 // Attempt is what an adapter needs to know to make one attempt.
@@ -40,9 +51,27 @@ type Attempt struct {
 	// ends. The adapter must enforce it.
 	Timeout time.Duration
 	Due     time.Time
+	// Deadline is the latest that the answer may begin, even if time is excluded
+	// (see [Result.Excluded]). It is zero if there is no such limit.
+	Deadline time.Time
 	// ToDeadline says that Timeout is all the time that the context's deadline
 	// allows, so that an answer under way has no longer either.
 	ToDeadline bool
+	// IdleTimeout is how long a body may make no progress.
+	IdleTimeout time.Duration
+	// Observe says that the policy only observes. The timeouts are then too long
+	// to matter, and should not be passed on to the dependency.
+	Observe bool
+
+	lost context.Context // nil unless the attempt may get or be a hedge
+}
+
+// OnLoss arranges for cancel to be called, on another goroutine, if the attempt
+// is given up in favour of another.
+func (a Attempt) OnLoss(cancel func()) {
+	if a.lost != nil {
+		context.AfterFunc(a.lost, cancel)
+	}
 }
 
 // Outcome is how far an attempt got.
@@ -76,13 +105,22 @@ type Result struct {
 	OutOfTime bool
 	// Blameless keeps a failure from counting against the dependency.
 	Blameless bool
+	// Overloaded says that the dependency asked for fewer calls, as with a 429,
+	// but did not prove that this one never ran. Like [Refused], it drives the
+	// throttle and is no fault to the breaker.
+	Overloaded bool
+	// Stream says that the dependency may rightly be silent for any time.
+	Stream bool
+	// Excluded is how much of the attempt was not spent waiting for the dependency,
+	// as with an upload. The adapter may extend the timeout by as much.
+	Excluded time.Duration
 }
 
 func (r *Result) reason() Reason {
 	switch {
 	case r.OutOfTime:
 		return ReasonTimeout
-	case r.Outcome == Refused:
+	case r.Outcome == Refused, r.Overloaded:
 		return ReasonRefused
 	default:
 		return ReasonFailed

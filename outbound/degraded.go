@@ -87,7 +87,7 @@ func Fallback[T any](value T, err error, substitute func() (T, time.Time, error)
 	if substituteErr != nil {
 		return Answer[T]{}, failure.withFailedSubstitute(substituteErr)
 	}
-	failure.policy.degraded.Add(1)
+	failure.policy.count(&failure.policy.counts.Degraded)
 	return Answer[T]{value, &Label{Dependency: failure.policy.name, Reason: failure.Reason, AsOf: asOf}}, nil
 }
 

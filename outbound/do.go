@@ -3,9 +3,8 @@ package outbound
 import (
 	"context"
 	"errors"
-	"sync"
-	"sync/atomic"
-	"time"
+
+	"github.com/headgate-go/headgate/internal/lazy"
 )
 
 // Do calls fn under the policy, once for each attempt. The context that fn gets
@@ -13,16 +12,45 @@ import (
 //
 // An error from fn counts as a failure that may have run, unless it is marked
 // with [Definite] or [NotSent]. Do returns the last attempt's value.
+//
+// With [Config.Hedge], fn may run twice at once unless the effect is [Write]. Do
+// then cancels the slower run, waits for it and drops its value.
 func Do[T any](ctx context.Context, p *Policy, effect Effect, fn func(context.Context) (T, error)) (T, error) {
+	if p.settings.Load().Hedge && effect != Write {
+		return doHedged(ctx, p, effect, fn)
+	}
 	var value T
-	err := p.Run(ctx, Call{Effect: effect}, func(a Attempt) Result {
-		attemptCtx := &attemptContext{parent: ctx, due: a.Due}
-		defer attemptCtx.end()
-		var err error
-		value, err = fn(attemptCtx)
-		return resultOf(err)
+	err := p.Run(ctx, Call{Effect: effect, interruptible: true}, func(a Attempt) (result Result) {
+		value, result = doAttempt(ctx, a, fn)
+		return result
 	})
 	return value, err
+}
+
+// doHedged is apart from Do because its value has to be on the heap.
+func doHedged[T any](ctx context.Context, p *Policy, effect Effect, fn func(context.Context) (T, error)) (T, error) {
+	var value T
+	hedge := func(a Attempt) (Result, func()) {
+		second, result := doAttempt(ctx, a, fn)
+		return result, func() { value = second }
+	}
+	err := p.Run(ctx, Call{Effect: effect, Hedge: hedge}, func(a Attempt) (result Result) {
+		value, result = doAttempt(ctx, a, fn)
+		return result
+	})
+	return value, err
+}
+
+func doAttempt[T any](ctx context.Context, a Attempt, fn func(context.Context) (T, error)) (T, Result) {
+	if !a.Observe {
+		timed := &lazy.Context{Parent: ctx, Due: a.Due}
+		defer timed.Cancel()
+		if ctx = timed; a.lost != nil {
+			a.OnLoss(timed.Cancel)
+		}
+	}
+	value, err := fn(ctx)
+	return value, resultOf(err)
 }
 
 // Definite marks an error, for [Do], as the dependency's answer: a declined
@@ -61,57 +89,4 @@ func resultOf(err error) Result {
 		err = m.error
 	}
 	return Result{Outcome: m.outcome, Err: err}
-}
-
-// attemptContext is [context.WithDeadline], put off until something waits on
-// it. Clients that only copy the deadline to a socket never pay for a timer.
-type attemptContext struct {
-	parent context.Context
-	due    time.Time
-
-	armed  atomic.Bool // timed is set
-	mu     sync.Mutex
-	timed  context.Context
-	cancel context.CancelFunc
-	ended  bool
-}
-
-func (c *attemptContext) Deadline() (time.Time, bool) { return c.due, true }
-
-func (c *attemptContext) Done() <-chan struct{} { return c.arm().Done() }
-
-func (c *attemptContext) Err() error { return c.arm().Err() }
-
-// Value goes through timed once there is one, which is how package context
-// attaches a child to it without a goroutine.
-func (c *attemptContext) Value(key any) any {
-	if c.armed.Load() {
-		return c.timed.Value(key)
-	}
-	return c.parent.Value(key)
-}
-
-func (c *attemptContext) arm() context.Context {
-	if c.armed.Load() {
-		return c.timed
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.timed == nil {
-		c.timed, c.cancel = context.WithDeadline(c.parent, c.due)
-		if c.ended {
-			c.cancel()
-		}
-		c.armed.Store(true)
-	}
-	return c.timed
-}
-
-func (c *attemptContext) end() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.ended = true
-	if c.cancel != nil {
-		c.cancel()
-	}
 }

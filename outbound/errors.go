@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
+
+	"github.com/headgate-go/headgate/internal/wire"
 )
 
 // Every [Error] matches exactly one of these through [errors.Is]. A definite
@@ -25,20 +28,23 @@ type Reason uint8
 const (
 	ReasonFailed       Reason = iota // the dependency failed or could not be reached
 	ReasonTimeout                    // time ran out
-	ReasonRefused                    // the dependency shed the call
+	ReasonRefused                    // the dependency shed the call, or limited its rate
 	ReasonCanceled                   // the caller left
 	ReasonBreakerOpen                // the circuit breaker allowed no attempt, or no further one
 	ReasonBulkheadFull               // too many calls were in flight
-	ReasonBudgetEmpty                // an attempt failed and the retry budget was empty
+	// Deprecated: No call ends with this reason. One that could not be retried
+	// reports why its attempt failed, and is counted in [Stats.RetriesDenied].
+	ReasonBudgetEmpty
+	ReasonThrottled // the dependency is refusing most calls, so this one was held back
 )
 
 // ReasonCount is the number of reasons; they run from 0 to ReasonCount-1.
-const ReasonCount = 7
+const ReasonCount = 8
 
 // String returns the reason's word, such as "breaker_open".
 func (r Reason) String() string {
 	return [ReasonCount]string{
-		"failed", "timeout", "refused", "canceled", "breaker_open", "bulkhead_full", "budget_empty",
+		"failed", "timeout", "refused", "canceled", "breaker_open", "bulkhead_full", "budget_empty", "throttled",
 	}[min(r, ReasonCount-1)]
 }
 
@@ -54,6 +60,17 @@ func reasonOf(err error) Reason {
 	default:
 		return ReasonFailed
 	}
+}
+
+// isCertificateError reports whether either side rejected the other's
+// certificate, which a retry would not change. The text is all that is left of
+// the cause once gRPC or a database driver has passed it on.
+func isCertificateError(err error) bool {
+	if err == nil {
+		return false
+	}
+	text := err.Error()
+	return strings.Contains(text, "x509: ") || strings.Contains(text, "tls: ") && strings.Contains(text, "certificate")
 }
 
 // Error is the error of a call that got no definite answer. [errors.Is] and
@@ -78,7 +95,18 @@ func (e *Error) outcome() error {
 	return ErrNotSent
 }
 
+// Error returns the text of Err, as the call would have without the policy. If
+// there would have been no error then, it returns [Error.Detail].
 func (e *Error) Error() string {
+	if _, ours := e.Err.(wire.ResponseFailure); ours || e.Err == nil { //nolint:errorlint // not an inner call's
+		return e.Detail()
+	}
+	return e.Err.Error()
+}
+
+// Detail describes the failure in full, for a log:
+// "cards: timeout (outcome unknown): context deadline exceeded".
+func (e *Error) Detail() string {
 	text := fmt.Sprintf("%v (%v)", e.Reason, e.outcome())
 	if e.policy != nil {
 		text = e.policy.name + ": " + text
@@ -89,8 +117,18 @@ func (e *Error) Error() string {
 	return text
 }
 
-// Timeout reports whether time ran out, as [net.Error] does.
-func (e *Error) Timeout() bool { return e.Is(context.DeadlineExceeded) }
+// Timeout reports whether the call or its last attempt timed out, as
+// [net.Error] does.
+func (e *Error) Timeout() bool {
+	var cause interface{ Timeout() bool }
+	return e.Is(context.DeadlineExceeded) || (errors.As(e.Err, &cause) && cause.Timeout())
+}
+
+// Temporary completes [net.Error].
+func (e *Error) Temporary() bool {
+	var cause interface{ Temporary() bool }
+	return e.Timeout() || (errors.As(e.Err, &cause) && cause.Temporary())
+}
 
 // Is reports whether the error matches target.
 //

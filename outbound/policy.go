@@ -3,117 +3,39 @@ package outbound
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
-	"regexp"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/headgate-go/headgate/priority"
 )
-
-const (
-	defaultAttemptTimeout = 2 * time.Second
-	defaultCallTimeout    = 5 * time.Second
-	defaultMaxAttempts    = 4
-	defaultMaxConcurrency = 1000
-)
-
-// Config describes one dependency. The zero Config is the recommended one for a
-// third party.
-type Config struct {
-	// Name identifies the dependency in errors, logs, metrics and degraded
-	// labels: up to 64 letters, digits and "_.:/-". The default is "dependency".
-	Name string
-
-	// Internal marks one of your own services. It is told the time left, the
-	// priority and the attempt number, and is believed when it says that it
-	// refused a call without running it.
-	Internal bool
-
-	// AttemptTimeout is the most that one attempt may take to answer. By default
-	// it is cut from the caller's deadline, and is 2 s when there is none.
-	//
-	// A timeout counts against the dependency only if the attempt had this long
-	// (by default, 2 s). If your callers' deadlines are shorter, set it below
-	// them, or the breaker will not open for a dependency that hangs.
-	AttemptTimeout time.Duration
-
-	// CallTimeout is the most that all attempts and the waits between them may
-	// take. By default it is cut from the caller's deadline; when there is none
-	// it is 5 s, or twice AttemptTimeout if that is longer.
-	CallTimeout time.Duration
-
-	// MaxAttempts counts the first attempt and its retries. The default is 4;
-	// 1 turns retries off.
-	MaxAttempts int
-
-	// MaxConcurrency is the size of the bulkhead: a call beyond this many in
-	// flight fails at once. A call is in flight until its response body or stream
-	// ends. The default is 1000.
-	MaxConcurrency int
-
-	// NoBreaker leaves the circuit breaker out, as suits a dependency for which
-	// there is no fallback.
-	NoBreaker bool
-
-	// Logger is told when the breaker opens and closes. The default is
-	// [slog.Default].
-	Logger *slog.Logger
-}
-
-// A name is written into headers and metadata as it is.
-var validName = regexp.MustCompile(`^[\w.:/-]{0,64}$`)
-
-func (c Config) validate() error {
-	invalid := func(field string, value any, want string) error {
-		return fmt.Errorf("outbound: Config.%s is %v: want %s", field, value, want)
-	}
-	switch {
-	case !validName.MatchString(c.Name):
-		return invalid("Name", fmt.Sprintf("%q", c.Name), `up to 64 letters, digits and "_.:/-"`)
-	case c.AttemptTimeout < 0:
-		return invalid("AttemptTimeout", c.AttemptTimeout, "zero or more")
-	case c.CallTimeout < 0:
-		return invalid("CallTimeout", c.CallTimeout, "zero or more")
-	case c.CallTimeout > 0 && c.AttemptTimeout > c.CallTimeout:
-		return invalid("AttemptTimeout", c.AttemptTimeout, "at most CallTimeout, "+c.CallTimeout.String())
-	case c.MaxAttempts < 0:
-		return invalid("MaxAttempts", c.MaxAttempts, "zero or more")
-	case c.MaxConcurrency < 0:
-		return invalid("MaxConcurrency", c.MaxConcurrency, "zero or more")
-	}
-	return nil
-}
 
 // Policy holds the rules and the shared state for all calls to one dependency.
 // Make one with [New]; it needs no closing.
 type Policy struct {
-	name        string
-	internal    bool
-	maxAttempts int
-	timeouts    timeouts
-	bulkhead    bulkhead
-	budget      budget
-	breaker     *breaker // nil with NoBreaker
+	name     string
+	settings atomic.Pointer[settings]
+	inFlight atomic.Int64 // the bulkhead's use; it rises only under mu
 
-	unattempted, firstAttempts, retries, degraded atomic.Uint64
-	failures                                      [ReasonCount]atomic.Uint64
+	mu         sync.Mutex
+	breaker    breaker
+	throttle   throttle
+	budget     budget
+	latencies  latencies
+	lastAnswer time.Time // the last success or refusal
+	lastHang   time.Time // the last first attempt whose timeout was a fault
+	loggedOpen bool
+	counts     Stats // only its counters are kept up to date
 }
 
 // New returns a policy, or an error that names the field at fault.
 func New(cfg Config) (*Policy, error) {
-	if err := cfg.validate(); err != nil {
+	s, err := newSettings(cfg)
+	if err != nil {
 		return nil, err
 	}
-	p := &Policy{
-		name:        cmp.Or(cfg.Name, "dependency"),
-		internal:    cfg.Internal,
-		maxAttempts: cmp.Or(cfg.MaxAttempts, defaultMaxAttempts),
-		timeouts:    newTimeouts(cfg),
-		bulkhead:    bulkhead{size: int64(cmp.Or(cfg.MaxConcurrency, defaultMaxConcurrency))},
-		budget:      budget{reserve: startingBalance},
-	}
-	if !cfg.NoBreaker {
-		p.breaker = newBreaker(p.name, cfg.Logger, p.timeouts.fair)
-	}
+	p := &Policy{name: cmp.Or(cfg.Name, defaultName), budget: budget{reserve: startingBalance}}
+	p.settings.Store(s)
 	return p, nil
 }
 
@@ -121,43 +43,118 @@ func New(cfg Config) (*Policy, error) {
 func (p *Policy) Name() string { return p.name }
 
 // Internal reports whether the dependency is one of your own services.
-func (p *Policy) Internal() bool { return p.internal }
+func (p *Policy) Internal() bool { return p.settings.Load().Internal }
+
+// Config returns the settings as they were last given.
+func (p *Policy) Config() Config { return p.settings.Load().Config }
+
+// Update replaces the settings. Calls under way keep the old ones, and what the
+// policy has learnt stays. An invalid config is an error and changes nothing.
+// The name cannot change; an empty one keeps it.
+func (p *Policy) Update(cfg Config) error {
+	if cfg.Name = cmp.Or(cfg.Name, p.Config().Name); cfg.Name != "" && cfg.Name != p.name {
+		return invalidField("Name", fmt.Sprintf("%q", cfg.Name), fmt.Sprintf("%q, because a name cannot change", p.name))
+	}
+	s, err := newSettings(cfg)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	p.settings.Store(s)
+	if s.NoBreaker {
+		p.breaker.close()
+	}
+	p.unlockAndLog()
+	s.logger().Info("outbound: settings changed", "dependency", p.name, "observe", s.Observe, "internal", s.Internal,
+		"attempt_timeout", s.AttemptTimeout, "call_timeout", s.CallTimeout, "max_attempts", s.maxAttempts,
+		"max_concurrency", s.maxConcurrency, "hedge", s.Hedge, "no_breaker", s.NoBreaker)
+	return nil
+}
+
+// unlockAndLog releases mu, and then logs the opening or closing of the breaker
+// if there has been one.
+func (p *Policy) unlockAndLog() {
+	open := p.breaker.state != BreakerClosed
+	if open == p.loggedOpen {
+		p.mu.Unlock()
+		return
+	}
+	p.loggedOpen = open
+	attempts, faults := p.breaker.recent(time.Now())
+	p.mu.Unlock()
+	if s := p.settings.Load(); open {
+		s.logger().Warn("circuit breaker opened", "dependency", p.name, "faults", faults, "attempts", attempts, "observe", s.Observe)
+	} else {
+		s.logger().Info("circuit breaker closed", "dependency", p.name)
+	}
+}
 
 // Stats is a snapshot of a policy. Counts run from its creation.
 type Stats struct {
 	Calls    uint64              // calls begun, including those that were never sent
-	Attempts uint64              // first attempts and retries
-	Retries  uint64              // attempts after a call's first
+	Attempts uint64              // first attempts, retries and hedges
 	Failures [ReasonCount]uint64 // calls that ended in an [Error], by [Reason]
 	Degraded uint64              // substitutes given by [Fallback]
 
-	// Budget is how many retries could be made now. It is below zero while
-	// retries made further up the chain of services have overdrawn it.
+	Retries       uint64 // attempts made after an earlier one had ended
+	RetriesDenied uint64 // retries not made because the budget was empty
+	// Budget is how many retries or hedges could be made now. It is below zero
+	// while retries made further up the chain of services have overdrawn it.
 	Budget float64
 
+	Hedges     uint64        // attempts made beside a slow one
+	HedgesWon  uint64        // those that answered first
+	HedgeDelay time.Duration // the wait before a hedge; zero while none would be sent
+
 	Breaker         BreakerState
-	BreakerOpenings uint64 // times that the breaker went from closed to open
+	BreakerOpenings uint64        // times that the breaker went from closed to open
+	BreakerCooldown time.Duration // until an open breaker lets a probe through
+	// RecentAttempts and RecentFaults are what the breaker has counted in the last
+	// 10 s. It counts only while it is closed.
+	RecentAttempts, RecentFaults int
+
+	// Throttled is the share of calls, from 0 to 1, that the throttle is holding
+	// back, by [priority.Level.Index].
+	Throttled [priority.Count]float64
+
+	// MedianLatency and P99Latency describe the last thousand or so answers.
+	MedianLatency, P99Latency time.Duration
 
 	InFlight, MaxConcurrency int // the bulkhead's use and size
+
+	// Observe is [Config.Observe]. WouldFail counts, by [Reason], the calls that
+	// went ahead or ran on only because of it.
+	Observe   bool
+	WouldFail [ReasonCount]uint64
 }
 
 // Stats returns the policy's present figures.
 func (p *Policy) Stats() Stats {
-	now, first, retries := time.Now(), p.firstAttempts.Load(), p.retries.Load()
-	s := Stats{
-		Calls:          first + p.unattempted.Load(),
-		Attempts:       first + retries,
-		Retries:        retries,
-		Degraded:       p.degraded.Load(),
-		Budget:         p.budget.balance(now),
-		InFlight:       int(p.bulkhead.used.Load()),
-		MaxConcurrency: int(p.bulkhead.size),
+	now, settings := time.Now(), p.settings.Load()
+	p.mu.Lock()
+	defer p.unlockAndLog()
+	s := p.counts
+	s.Budget = float64(p.budget.balance(now)) / retryCost
+	if p.mayHedgeLocked(now) && !settings.Observe {
+		s.HedgeDelay = p.hedgeDelayLocked(settings)
 	}
-	for reason := range s.Failures {
-		s.Failures[reason] = p.failures[reason].Load()
+	s.Breaker, s.BreakerOpenings = p.breaker.stateAt(now), p.breaker.openings
+	s.BreakerCooldown = p.breaker.cooldownLeft(now)
+	s.RecentAttempts, s.RecentFaults = p.breaker.recent(now)
+	if !settings.NoBreaker {
+		for i, level := range priority.Levels() {
+			s.Throttled[i] = 1 - p.throttle.share(now, level, settings.Internal)
+		}
 	}
-	if p.breaker != nil {
-		s.Breaker, s.BreakerOpenings = p.breaker.state(now), p.breaker.openings.Load()
-	}
+	s.MedianLatency, s.P99Latency = p.latencies.median, p.latencies.p99
+	s.InFlight, s.MaxConcurrency = int(p.inFlight.Load()), settings.maxConcurrency
+	s.Observe = settings.Observe
 	return s
+}
+
+// count adds one to a field of p.counts.
+func (p *Policy) count(counter *uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	*counter++
 }

@@ -80,6 +80,7 @@ func TestNonsenseNamesTheField(t *testing.T) {
 		"Config.AttemptTimeout is 2s":  {AttemptTimeout: 2 * time.Second, CallTimeout: time.Second},
 		"Config.CallTimeout is -1s":    {CallTimeout: -time.Second},
 		"Config.MaxAttempts is -1":     {MaxAttempts: -1},
+		"Config.MaxAttempts is 1":      {MaxAttempts: 1, Hedge: true},
 		"Config.MaxConcurrency is -1":  {MaxConcurrency: -1},
 	} {
 		_, err := outbound.New(cfg)
@@ -217,4 +218,12 @@ func TestHoldOutlastsTheCall(t *testing.T) {
 	first.Release()
 	first.Release()
 	assert.Zero(t, p.Stats().InFlight)
+}
+
+func TestAHoldThatNeverHadACall(t *testing.T) {
+	var hold outbound.Hold
+	hold.Responded()
+	assert.ErrorIs(t, hold.Failure(refused), outbound.ErrOutcomeUnknown)
+	assert.ErrorIs(t, hold.Failure(unsent), outbound.ErrNotSent)
+	hold.Release()
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"net"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -85,7 +87,7 @@ func TestNotSentIsNeverFalse(t *testing.T) {
 		callers.Wait()
 		s := p.Stats()
 		assert.Zero(t, s.InFlight)
-		assert.NotContains(t, s.Failures, uint64(0), "some way to fail was not reached")
+		assert.NotContains(t, s.Failures[:outbound.ReasonBulkheadFull+1], uint64(0), "some way to fail was not reached")
 	})
 }
 
@@ -209,7 +211,7 @@ func TestRetryBudget(t *testing.T) {
 		attempts, err := script(t.Context(), p, outbound.Read, failed)
 		assert.Equal(t, 1, attempts, "time refills nothing, and nine successes too little")
 		assert.Zero(t, time.Since(start))
-		assert.Equal(t, outbound.ReasonBudgetEmpty, failureOf(t, err).Reason)
+		assert.Equal(t, outbound.ReasonFailed, failureOf(t, err).Reason)
 		assert.ErrorIs(t, err, errDown)
 
 		repeat(t.Context(), p, 1, answered)
@@ -241,4 +243,24 @@ func TestCallsForARetriedRequest(t *testing.T) {
 		assert.Equal(t, append([]int{3, 4, 5}, slices.Repeat([]int{3}, 19)...), numbers, "each is sent")
 		assert.EqualValues(t, -10, p.Stats().Budget, "and paid for, up to a bounded debt")
 	})
+}
+
+func TestAnEmptyBudgetDoesNotHideTheCause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPolicy(t, outbound.Config{Internal: true})
+		repeat(t.Context(), p, 10, refused)
+		_, _ = outbound.Do(t.Context(), p, outbound.Read, hang)
+		s := p.Stats()
+		assert.Equal(t, [outbound.ReasonCount]uint64{outbound.ReasonRefused: 10, outbound.ReasonTimeout: 1}, s.Failures)
+		assert.EqualValues(t, 10, s.RetriesDenied)
+	})
+}
+
+func TestAnErrorIsAsItWouldBeWithoutThePolicy(t *testing.T) {
+	cause := &net.OpError{Op: "read", Net: "tcp", Err: os.ErrDeadlineExceeded}
+	_, err := script(t.Context(), newPolicy(t, outbound.Config{Name: "tax"}), outbound.Write, outbound.Result{Err: cause})
+	assert.EqualError(t, err, "read tcp: i/o timeout")
+	assert.True(t, os.IsTimeout(err))
+	assert.Implements(t, (*net.Error)(nil), err)
+	assert.Equal(t, "tax: failed (outcome unknown): read tcp: i/o timeout", failureOf(t, err).Detail())
 }

@@ -2,6 +2,8 @@ package outbound
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/headgate-go/headgate/internal/wire"
@@ -13,191 +15,221 @@ import (
 // code wants [Do].
 //
 // It returns the Err of an [Answered] result, or else an *[Error]. A business
-// error for a write of which an earlier attempt may have run is also an Error:
-// it may be the consequence of that attempt.
+// error for a write of which another attempt may have run is also an Error: it
+// may be the consequence of that attempt.
 func (p *Policy) Run(ctx context.Context, call Call, try func(Attempt) Result) error {
-	r := run{policy: p, ctx: ctx, call: call, now: time.Now(), mayHaveRun: call.Continued}
-	r.total, r.ceiling, r.toDeadline = p.timeouts.forCall(ctx, r.now)
-	r.left = r.total
-	if reason, over := r.over(); over {
-		return r.fail(reason)
+	r := run{
+		callInfo: callInfo{policy: p, settings: p.settings.Load(), ctx: ctx, effect: call.Effect, level: priority.FromContext(ctx)},
+		call:     call, now: time.Now(), inherited: wire.AttemptFrom(ctx) - 1, mayHaveRun: call.Continued,
 	}
+	r.limits = r.timeouts.forCall(ctx, r.now)
+	r.left = r.limits.total
+	if r.last.Err = r.expired(); r.last.Err != nil {
+		return r.fail(reasonOf(r.last.Err))
+	}
+	defer r.leaveBulkhead()
 
-	if !p.bulkhead.enter() {
-		return r.fail(ReasonBulkheadFull)
-	}
-	if hold := call.Hold; hold != nil {
-		hold.policy, hold.effect = p, call.Effect
-	} else {
-		defer p.bulkhead.leave()
-	}
-
-	r.inherited = wire.AttemptFrom(ctx) - 1
 	for {
-		if !r.attempt(try) {
-			return r.fail(ReasonBreakerOpen)
+		var a attempt
+		if reason, ok := r.admit(&a); !ok {
+			return r.fail(reason)
 		}
+		r.send(&a, try)
 		if r.last.Outcome == Answered {
-			p.budget.earn(r.now)
-			if call.Hold != nil {
-				call.Hold.mayHaveRun = r.mayHaveRun
-			}
 			if r.last.Err != nil && r.mayHaveRun && call.Effect != Read {
 				return r.fail(ReasonFailed)
 			}
 			return r.last.Err
 		}
-		if reason, retry := r.awaitRetry(); !retry {
+		if reason, retry := r.awaitRetry(a.interrupted); !retry {
 			return r.fail(reason)
 		}
 	}
 }
 
+// callInfo is the part of a call that does not change.
+type callInfo struct {
+	policy *Policy
+	*settings
+	ctx    context.Context
+	effect Effect
+	level  priority.Level
+}
+
 // run is the state of one call.
 type run struct {
-	policy *Policy
-	ctx    context.Context
+	callInfo
 	call   Call
+	limits callLimits
 
-	now         time.Time     // as of the last tick
-	total, left time.Duration // the call's time
-	ceiling     time.Duration // for one attempt
-	toDeadline  bool          // total is all that the context's deadline allows
+	now  time.Time     // when the clock was last read
+	left time.Duration // of the call's time, as of now
 
 	inherited  int // earlier attempts at the request that this call serves
 	attempts   int
 	last       Result
-	mayHaveRun bool
+	mayHaveRun bool // some attempt other than one that answered may have run
 }
 
-func (r *run) tick() (elapsed time.Duration) {
-	now := time.Now()
-	elapsed = now.Sub(r.now)
-	r.now, r.left = now, r.left-elapsed
-	return elapsed
+// attempt is the policy's record of one attempt.
+type attempt struct {
+	Attempt
+	first      bool
+	permit     permit
+	hedgeAfter time.Duration // zero for no hedge
+
+	// With Observe: the timeout that the attempt would have had, and whether it
+	// would have been refused, in which case the policy does not learn from it.
+	enforcedTimeout time.Duration
+	uncounted       bool
+
+	start, end  time.Time
+	result      Result
+	allowed     time.Duration // the time that the dependency was given
+	canceled    bool          // by the caller, or for the sake of another attempt
+	interrupted bool          // canceled to make way for a retry, which is paid for
 }
 
-// over reports whether the caller has left or the call's time is spent.
-func (r *run) over() (Reason, bool) {
-	if err := r.ctx.Err(); err != nil {
-		return reasonOf(err), true
+func (a *attempt) took() time.Duration { return a.end.Sub(a.start) - a.result.Excluded }
+
+func (r *run) leaveBulkhead() {
+	if r.attempts > 0 && r.call.Hold == nil {
+		r.policy.inFlight.Add(-1)
 	}
-	return ReasonTimeout, r.left <= 0
 }
 
-// hasRetries reports whether the call may make more than this many attempts.
-func (r *run) hasRetries(attempts int) bool {
-	return attempts < r.policy.maxAttempts && !r.call.Once
+// advance moves the call's clock. The excluded time is not taken from the call's
+// timeout, but the caller's deadline still applies.
+func (r *run) advance(now time.Time, excluded time.Duration) {
+	r.now, r.left = now, r.left-(now.Sub(r.now)-excluded)
+	if excluded > 0 && !r.limits.deadline.IsZero() {
+		r.left = min(r.left, r.limits.deadline.Sub(now))
+	}
 }
 
-// timeout returns the next attempt's share of the time left. Under a long
+// expired returns an error if the caller has left or the call's time is spent.
+func (r *run) expired() error {
+	if err := r.ctx.Err(); err != nil || r.left > 0 {
+		return err
+	}
+	return context.DeadlineExceeded
+}
+
+// mayFollow reports whether another attempt may follow the given number of them.
+func (r *run) mayFollow(attempts int) bool {
+	return attempts < r.maxAttempts && !r.call.Once && !r.Observe
+}
+
+// planLocked gives the next attempt its share of the time left. Under a long
 // deadline, half is kept back if a timeout could be followed by a retry.
-func (r *run) timeout() time.Duration {
-	p := r.policy
-	timeout := min(r.left, r.ceiling)
-	if timeout > p.timeouts.fair && r.call.Effect != Write && r.hasRetries(r.attempts+1) && p.budget.affords(r.now) {
-		timeout = max(p.timeouts.fair, r.left/2)
+func (r *run) planLocked(a *attempt) {
+	timeout := min(r.left, r.limits.attempt)
+	if timeout > r.timeouts.attempt && r.effect != Write && r.mayFollow(r.attempts+1) && r.policy.budget.balance(r.now) >= retryCost {
+		timeout = max(r.timeouts.attempt, r.left/2)
 	}
-	return timeout
+	a.first, a.start = r.attempts == 0, r.now
+	a.Attempt = Attempt{
+		Number: r.inherited + r.attempts + 1, Timeout: timeout, Due: r.now.Add(timeout),
+		Deadline: r.limits.deadline, ToDeadline: r.limits.toDeadline && timeout == r.left,
+		IdleTimeout: max(r.limits.total, r.timeouts.call),
+	}
+	if r.Observe {
+		a.Observe, a.enforcedTimeout = true, timeout
+		a.Timeout, a.Due, a.IdleTimeout = noTimeout, r.now.Add(noTimeout), noTimeout
+		a.Deadline, a.ToDeadline = r.ctx.Deadline()
+	}
 }
 
-// attempt makes one attempt, unless the breaker forbids it.
-func (r *run) attempt(try func(Attempt) Result) bool {
-	p, timeout := r.policy, r.timeout()
-	verdict := inconclusive // stands if try panics
-	if p.breaker != nil {
-		pass, ok := p.breaker.allow(r.ctx, r.now, timeout)
-		if !ok {
-			return false
+// send makes an attempt, and its hedge if it has one. The result is r.last.
+func (r *run) send(a *attempt, try func(Attempt) Result) {
+	returned := false
+	defer func() {
+		if !returned { // try has panicked; a probe must give up its place
+			a.end, a.canceled = time.Now(), true
+			r.record(a, false)
 		}
-		defer func() { p.breaker.report(pass, verdict) }()
-	}
-
-	if r.attempts++; r.attempts > 1 {
-		p.retries.Add(1)
+	}()
+	if a.hedgeAfter > 0 {
+		r.sendWithHedge(a, try)
 	} else {
-		p.firstAttempts.Add(1)
+		r.finish(a, try(a.Attempt))
 	}
-	if r.inherited > 0 && r.attempts == 1 {
-		// To the dependency this is a retry, though one made further up. It is never
-		// held back, but it is paid for, so that a chain shares one tenth and does
-		// not add a tenth at each hop.
-		p.budget.spend(r.now, -maxDebt)
-	}
+	returned = true
 
-	r.last = try(Attempt{
-		Number: r.inherited + r.attempts, Timeout: timeout, Due: r.now.Add(timeout),
-		ToDeadline: r.toDeadline && timeout == r.left,
-	})
-	if r.last.Outcome == Answered {
-		verdict = healthy
-		return true
+	hold := r.call.Hold
+	goesOn := hold != nil && a.result.Outcome == Answered
+	r.record(a, goesOn)
+	if goesOn {
+		hold.begin(a, r.mayHaveRun)
 	}
-	// A dependency that was told the timeout gives up just before it ends, with
-	// an error of its own choosing.
-	if r.tick() >= timeout-timeout/20-time.Millisecond {
-		r.last.OutOfTime = true
+	if r.last = a.result; r.last.Outcome != Answered {
+		r.mayHaveRun = r.mayHaveRun || !r.neverRan(r.last)
+		r.advance(time.Now(), r.last.Excluded)
 	}
-	r.mayHaveRun = r.mayHaveRun || !r.neverRan()
-	verdict = r.judgeFailure(timeout)
-	return true
 }
 
-func (r *run) neverRan() bool {
-	return r.last.Outcome == Unsent || (r.last.Outcome == Refused && r.policy.internal)
-}
-
-func (r *run) judgeFailure(timeout time.Duration) health {
-	// A proxy that retried withholds the proof of a refusal, but not the hint.
-	shed := r.last.Outcome == Refused || (r.policy.internal && r.last.RetryAfter > 0)
-	switch level := priority.FromContext(r.ctx); {
-	case r.last.Blameless,
-		r.ctx.Err() == context.Canceled,
-		r.last.OutOfTime && timeout < r.policy.timeouts.fair,
-		shed && level < priority.Normal:
-		return inconclusive
-	case shed && level < priority.Critical:
-		return shedding
-	default:
-		return faulty
-	}
+func (c *callInfo) neverRan(result Result) bool {
+	return result.Outcome == Unsent || (result.Outcome == Refused && c.Internal)
 }
 
 // awaitRetry waits until the next attempt is due, or says why there is none.
-func (r *run) awaitRetry() (Reason, bool) {
-	if reason, over := r.over(); over {
-		return reason, false
+func (r *run) awaitRetry(interrupted bool) (Reason, bool) {
+	if err := r.ctx.Err(); err != nil {
+		return reasonOf(err), false
 	}
-	p, hint := r.policy, max(r.last.RetryAfter, 0)
-	safe := r.call.Effect != Write || r.neverRan()
-	hopeless := r.left-hint <= r.total/20
-	if !safe || hopeless || r.last.Final || !r.hasRetries(r.attempts) {
+	if interrupted {
+		return ReasonTimeout, r.left > 0
+	}
+	hint := r.last.RetryAfter
+	safe := r.effect != Write || r.neverRan(r.last)
+	hopeless := r.left <= 0 || r.left-hint <= r.limits.total/20
+	if !safe || hopeless || r.last.Final || !r.mayFollow(r.attempts) {
 		return r.last.reason(), false
 	}
-	if b := p.breaker; b != nil && b.state(r.now) == BreakerOpen && !b.exempts(r.ctx) {
-		return ReasonBreakerOpen, false
-	}
-	if !p.budget.spend(r.now, 0) {
-		return ReasonBudgetEmpty, false
+	if reason, ok := r.payForRetry(); !ok {
+		return reason, false
 	}
 	sleep(r.ctx, backoff(r.attempts, hint, r.left))
-	r.tick()
-	reason, over := r.over()
-	return reason, !over
+	r.advance(time.Now(), 0)
+	err := r.expired()
+	if errors.Is(err, context.Canceled) && r.last.Err != nil {
+		r.last.Err = fmt.Errorf("%w while waiting to retry after: %w", err, r.last.Err)
+	}
+	return reasonOf(err), err == nil
+}
+
+func (r *run) payForRetry() (Reason, bool) {
+	p := r.policy
+	p.mu.Lock()
+	defer p.unlockAndLog()
+	switch {
+	case p.breaker.stateAt(r.now) == BreakerOpen:
+		return ReasonBreakerOpen, false
+	case !p.budget.spend(r.now, 0):
+		p.counts.RetriesDenied++
+		return r.last.reason(), false
+	default:
+		return 0, true
+	}
 }
 
 func (r *run) fail(reason Reason) error {
-	p := r.policy
-	p.failures[reason].Add(1)
+	err, p := r.newError(reason, r.last, r.mayHaveRun), r.policy
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.counts.Failures[reason]++
 	if r.attempts == 0 {
-		p.unattempted.Add(1)
+		p.counts.Calls++
 	}
-	err := &Error{
-		Reason: reason, RetryAfter: max(r.last.RetryAfter, 0), Err: r.last.Err,
-		policy: p, effect: r.call.Effect, mayHaveRun: r.mayHaveRun,
-	}
-	if reason == ReasonBreakerOpen {
-		err.RetryAfter = max(err.RetryAfter, p.breaker.cooling(r.now))
+	switch reason {
+	case ReasonBreakerOpen:
+		err.RetryAfter = max(err.RetryAfter, p.breaker.cooldownLeft(r.now))
+	case ReasonThrottled:
+		err.RetryAfter = p.throttle.lastHint
 	}
 	return err
+}
+
+func (c *callInfo) newError(reason Reason, last Result, mayHaveRun bool) *Error {
+	return &Error{Reason: reason, RetryAfter: last.RetryAfter, Err: last.Err, policy: c.policy, effect: c.effect, mayHaveRun: mayHaveRun}
 }

@@ -3,7 +3,6 @@ package outbound
 import (
 	"cmp"
 	"context"
-	"math"
 	"math/rand/v2"
 	"time"
 
@@ -12,49 +11,60 @@ import (
 )
 
 const (
-	forever = time.Duration(math.MaxInt64)
+	// noTimeout outlasts any call, and is far from overflow.
+	noTimeout = 10 * 365 * 24 * time.Hour
 
 	maxHeadroom  = time.Second
 	firstBackoff = 100 * time.Millisecond
 	maxBackoff   = 10 * time.Second
 )
 
-// timeouts divides a call's time among its attempts.
+// timeouts are a policy's limits on time.
 type timeouts struct {
-	// fair is an attempt's timeout when the caller has no deadline. A dependency
-	// that is given less is not to blame for running out of time.
-	fair time.Duration
-	// call is a call's time when the caller has no deadline.
-	call time.Duration
-	// The configured ceilings, which also apply under a deadline.
-	maxAttempt, maxCall time.Duration
+	attempt, call       time.Duration // for a caller that has no deadline
+	maxAttempt, maxCall time.Duration // for one that has
 }
 
 func newTimeouts(cfg Config) timeouts {
-	call := cmp.Or(cfg.CallTimeout, max(defaultCallTimeout, 2*min(cfg.AttemptTimeout, forever/2)))
-	return timeouts{
-		fair:       min(cmp.Or(cfg.AttemptTimeout, defaultAttemptTimeout), call),
-		call:       call,
-		maxAttempt: cmp.Or(cfg.AttemptTimeout, forever),
-		maxCall:    cmp.Or(cfg.CallTimeout, forever),
-	}
+	attempt, call := min(cfg.AttemptTimeout, noTimeout), min(cfg.CallTimeout, noTimeout)
+	t := timeouts{maxAttempt: cmp.Or(attempt, noTimeout), maxCall: cmp.Or(call, noTimeout)}
+	t.call = cmp.Or(call, max(defaultCallTimeout, 2*attempt))
+	t.attempt = min(cmp.Or(attempt, defaultAttemptTimeout), t.call)
+	return t
 }
 
-// forCall returns the time for a whole call and the ceiling for each attempt.
-// The headroom is the caller's, to fall back or to report the failure in.
-// toDeadline says that nothing but the deadline of ctx bounds the call.
-func (t *timeouts) forCall(ctx context.Context, now time.Time) (call, attempt time.Duration, toDeadline bool) {
+// callLimits are one call's limits on time.
+type callLimits struct {
+	total, attempt time.Duration
+	deadline       time.Time // the caller's, less the headroom; zero for none
+	toDeadline     bool      // total is all that the context's deadline allows
+}
+
+// forCall returns the limits for a call that starts now. It keeps some headroom
+// for the caller, to fall back or to report the failure in.
+func (t *timeouts) forCall(ctx context.Context, now time.Time) callLimits {
+	defaults := callLimits{total: t.call, attempt: t.attempt}
 	own, ok := ctx.Deadline()
 	if !ok {
 		own = time.Time{}
 	}
 	due := deadline.Earliest(own, wire.AnswerDue(ctx))
 	if !ok && due.IsZero() {
-		return t.call, t.fair, false
+		return defaults
 	}
 	left := max(due.Sub(now), 0)
 	left -= min(left/10, maxHeadroom)
-	return min(left, t.maxCall), t.maxAttempt, due.Equal(own) && left <= t.maxCall
+
+	limits := callLimits{total: t.maxCall, attempt: t.maxAttempt}
+	// An untrusted caller's timeout can only shorten the defaults.
+	if left > t.attempt && wire.IsUntrustedDeadline(ctx, due) {
+		if limits = defaults; left > t.call {
+			return limits
+		}
+	}
+	limits.toDeadline = due.Equal(own) && left <= limits.total
+	limits.total, limits.deadline = min(left, limits.total), now.Add(left)
+	return limits
 }
 
 // backoff draws the wait before retry number n, counting from 1. It is never

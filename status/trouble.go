@@ -68,7 +68,7 @@ func dependencyTrouble(d dependencyWindow) string {
 		return "is down or too slow, so its circuit breaker has opened"
 	case d.commonest == outbound.ReasonTimeout:
 		return "is timing out"
-	case d.commonest == outbound.ReasonRefused:
+	case d.commonest == outbound.ReasonRefused, d.commonest == outbound.ReasonThrottled:
 		return "is overloaded and refusing calls"
 	case d.commonest == outbound.ReasonBulkheadFull:
 		return fmt.Sprintf("has filled its bulkhead of %d calls at once", d.now.MaxConcurrency)

@@ -49,7 +49,7 @@ func newTaxes(c config) (*taxes, error) {
 	const bulkhead = 10
 	policy, err := outbound.New(outbound.Config{
 		Name:           "tax",
-		AttemptTimeout: 100 * time.Millisecond, // below callers' deadlines, so that a hang opens the breaker
+		AttemptTimeout: 100 * time.Millisecond,
 		CallTimeout:    150 * time.Millisecond,
 		MaxAttempts:    2,
 		MaxConcurrency: bulkhead,

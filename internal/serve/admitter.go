@@ -60,8 +60,9 @@ func (a *Admitter) Admit(wait, parent context.Context, r *Request, call *Call, o
 	if r.attempt > 1 {
 		parent = wire.WithAttempt(parent, r.attempt)
 	}
-	call.parent, call.permit, call.due = parent, permit, r.due
+	call.Parent, call.permit = parent, permit
+	call.Due, call.AnswerBy, call.untrusted = r.due.whole, r.due.answer, r.untrusted
 	call.join(&a.monitor)
-	call.enforced = r.due != dues{} && a.ctrl.Mode() == admission.Enforce
+	call.ReportOnly = r.due != dues{} && a.ctrl.Mode() != admission.Enforce
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/internal/lazy"
 	"github.com/headgate-go/headgate/internal/wire"
 )
 
@@ -17,9 +18,10 @@ const maxSilence = time.Second
 // Call is one running request, and the context of its handler. A transport
 // embeds it in its own state, so that a request costs one allocation.
 type Call struct {
-	lazyDeadline
-	permit  admission.Permit
-	silence atomic.Pointer[time.Timer] // set for a stream
+	lazy.Context
+	untrusted deadlineSet
+	permit    admission.Permit
+	silence   atomic.Pointer[time.Timer] // set for a stream
 	ioState
 }
 
@@ -38,14 +40,25 @@ func (c *Call) Value(key any) any {
 		if c.permit != (admission.Permit{}) {
 			return &c.permit
 		}
-	case callKey:
+	case callKey, wire.DeadlineSourceKey:
 		return c
 	}
-	return c.lazyDeadline.Value(key)
+	return c.Context.Value(key)
+}
+
+// IsUntrustedDeadline implements [wire.DeadlineSource].
+func (c *Call) IsUntrustedDeadline(due time.Time) bool {
+	if inherited, _ := c.Parent.Deadline(); c.untrusted&parentDeadline != 0 && due.Equal(inherited) {
+		return true
+	}
+	// If the header's timeout is not enforced here, a framework such as connect-go
+	// may still apply it, a moment later.
+	reapplied := c.ReportOnly && due.After(c.Due) && due.Sub(c.Due) < time.Second
+	return c.untrusted&headerDeadlines != 0 && (due.Equal(c.Due) || due.Equal(c.AnswerBy) || reapplied)
 }
 
 // Exempt makes c a call that holds no slot, with ctx as its context.
-func (c *Call) Exempt(ctx context.Context) { c.parent = ctx }
+func (c *Call) Exempt(ctx context.Context) { c.Parent = ctx }
 
 // MarkStream says that the call is a stream, which is idle if it stays silent.
 func (c *Call) MarkStream() {
@@ -85,11 +98,11 @@ func (c *Call) End(outcome admission.Outcome) {
 	if timer := c.silence.Load(); timer != nil {
 		timer.Stop()
 	}
-	if c.parent.Err() != nil || c.overdue() {
+	if c.Parent.Err() != nil || c.Overdue() {
 		outcome = admission.Abandoned
 	}
 	c.permit.Release(outcome)
-	c.end()
+	c.Cancel()
 }
 
 // OutcomeOfGRPC sorts gRPC status codes as their HTTP equivalents are sorted. A

@@ -20,11 +20,26 @@ type Request struct {
 	// Age is how long ago a trusted proxy received the request.
 	Age time.Duration
 
-	due     dues // unlike Deadline, these leave out the timeouts of a proxy and of the server
-	attempt int
-	resent  bool
-	ignored claimSet // what an untrusted caller claimed in vain
+	due       dues // unlike Deadline, these leave out the timeouts of a proxy and of the server
+	attempt   int
+	resent    bool
+	ignored   claimSet    // what an untrusted caller claimed in vain
+	untrusted deadlineSet // the deadlines that an untrusted caller chose
 }
+
+// dues are a caller's deadlines. Zero means none.
+type dues struct {
+	answer time.Time // for the start of the answer
+	whole  time.Time // for all of it
+}
+
+// deadlineSet is a set of the ways in which a caller sets a handler's deadline.
+type deadlineSet uint8
+
+const (
+	headerDeadlines deadlineSet = 1 << iota
+	parentDeadline              // gRPC has already put it in the context
+)
 
 // claimSet is a set of the claims that only a trusted caller may make.
 type claimSet uint8
@@ -52,8 +67,8 @@ var claimHeaders = [...]struct {
 // in its socket. trusted is called only if its answer matters.
 func NewRequest(claims wire.Claims, level priority.Level, waited time.Duration, trusted func() bool) Request {
 	r := Request{resent: claims.Resent}
-	if needTrust := needingTrust(&claims, level); needTrust != 0 && !trusted() {
-		r.ignored = needTrust
+	if needTrust, deadlines := needingTrust(&claims, level), deadlinesIn(&claims); (needTrust != 0 || deadlines != 0) && !trusted() {
+		r.ignored, r.untrusted = needTrust, deadlines
 	}
 	r.Priority = level
 	if claims.HasPriority && r.ignored&higherPriority == 0 {
@@ -94,6 +109,16 @@ func needingTrust(claims *wire.Claims, level priority.Level) (set claimSet) {
 	}
 	if claims.Attempt > 1 {
 		set |= laterAttempt
+	}
+	return set
+}
+
+func deadlinesIn(claims *wire.Claims) (set deadlineSet) {
+	if claims.Timeout.Set || claims.AnswerTimeout.Set {
+		set |= headerDeadlines
+	}
+	if claims.ContextDeadline {
+		set |= parentDeadline
 	}
 	return set
 }

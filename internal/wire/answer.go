@@ -27,3 +27,18 @@ func AnswerDue(ctx context.Context) time.Time {
 	}
 	return time.Time{}
 }
+
+// DeadlineSourceKey is the context key of a [DeadlineSource].
+type DeadlineSourceKey struct{}
+
+// DeadlineSource is the request being served, which knows who set its deadlines.
+type DeadlineSource interface {
+	IsUntrustedDeadline(due time.Time) bool
+}
+
+// IsUntrustedDeadline reports whether due is a deadline that an untrusted caller
+// gave the request being served, and not one that the program set itself.
+func IsUntrustedDeadline(ctx context.Context, due time.Time) bool {
+	source, ok := ctx.Value(DeadlineSourceKey{}).(DeadlineSource)
+	return ok && source.IsUntrustedDeadline(due)
+}

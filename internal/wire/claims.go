@@ -21,6 +21,9 @@ type Claims struct {
 	AnswerTimeout Timespan
 	// ProxyTimeout is how long Envoy waits for the start of an answer.
 	ProxyTimeout Timespan
+	// ContextDeadline is set by a gRPC server if the context's deadline is the
+	// caller's grpc-timeout, which is not in the metadata.
+	ContextDeadline bool
 	// Attempt counts from 1; it is 0 if no header gives it.
 	Attempt int
 	// Resent is set if a proxy or gRPC itself may have sent the request before.

@@ -23,6 +23,11 @@ const (
 	Degraded = "X-Degraded"
 )
 
+// HopHeaders are the request headers that describe one hop. A caller never
+// forwards them: a proxy would pass on a stranger's claims as its own, and even
+// honest ones are out of date.
+var HopHeaders = [...]string{Priority, Attempt, Timeout, TimeoutScope, RequestStart, EnvoyTimeout, EnvoyAttempt, PreviousAttempts}
+
 // MaxHint stands for any longer hint. It is past every sensible deadline, and
 // far from overflow.
 const MaxHint = 365 * 24 * time.Hour
@@ -74,3 +79,9 @@ func OutOfTime(reason string) bool { return reason == "expired" || reason == "do
 
 // IsKey reports whether a value of [IdempotencyKey], bare or quoted, holds a key.
 func IsKey(value string) bool { return strings.Trim(value, "\" \t") != "" }
+
+// ResponseFailure is the cause of a failure that came as an HTTP response, which
+// would have been no error at all without the policy.
+type ResponseFailure string
+
+func (f ResponseFailure) Error() string { return string(f) }

@@ -1,0 +1,130 @@
+package outbound
+
+import (
+	"context"
+	"time"
+)
+
+// These decide when a timeout that a caller's deadline made shorter than usual
+// is still the dependency's fault.
+const (
+	// An attempt is far slower than usual at this many times the p99 latency.
+	farSlower = 3
+	// Below minFaultTimeout, a pause in the caller can explain a timeout.
+	minFaultTimeout = 10 * time.Millisecond
+	// A dependency that has answered nothing for silence is taken to hang, if the
+	// attempt had minSilentTimeout: many healthy ones need that long.
+	silence          = 2 * time.Second
+	minSilentTimeout = 50 * time.Millisecond
+)
+
+// verdict is what an attempt says about the dependency.
+type verdict uint8
+
+const (
+	inconclusive verdict = iota // the caller left, or was at fault, or gave too little time
+	success                     // a definite answer
+	refusal                     // it is alive, and is shedding load or limiting our rate
+	fault
+)
+
+// judgeLocked gives the verdict on an attempt that has ended.
+func (c *callInfo) judgeLocked(a *attempt) verdict {
+	result := &a.result
+	// A proxy that retried withholds the proof of a refusal, but not the hint.
+	refused := result.Outcome == Refused || result.Overloaded || (c.Internal && result.RetryAfter > 0)
+	switch {
+	case result.Outcome == Answered:
+		return success
+	case a.canceled, result.Blameless, refused && result.OutOfTime:
+		return inconclusive
+	case refused:
+		return refusal
+	case result.Stream && a.end.Sub(a.start) > breakerWindow:
+		// A restart ends all subscriptions at once, and says nothing of new calls.
+		return inconclusive
+	case result.OutOfTime && !c.timeoutIsFaultLocked(a):
+		return inconclusive
+	default:
+		return fault
+	}
+}
+
+// timeoutIsFaultLocked reports whether the attempt had time enough for a healthy
+// dependency to answer.
+func (c *callInfo) timeoutIsFaultLocked(a *attempt) bool {
+	p := c.policy
+	silent := p.lastAnswer.Before(a.start) && a.end.Sub(p.lastAnswer) >= silence
+	switch {
+	case silent && a.allowed >= max(minSilentTimeout, p.latencies.median):
+		return true
+	case a.result.Stream:
+		return false // it may have had nothing to say
+	default:
+		slow := p.latencies.answers > 0 && a.allowed >= max(minFaultTimeout, farSlower*p.latencies.p99)
+		return slow || a.allowed >= c.timeouts.attempt
+	}
+}
+
+// record learns from an attempt that has returned. If its answer goes on in a
+// body or a stream, the verdict waits for the end of that.
+func (c *callInfo) record(a *attempt, goesOn bool) {
+	p := c.policy
+	p.mu.Lock()
+	defer p.unlockAndLog()
+	if a.result.Outcome == Answered && !a.result.Stream {
+		p.latencies.add(a.took())
+	}
+	if a.Observe && !a.uncounted && !a.result.Stream && a.took() > a.enforcedTimeout {
+		p.counts.WouldFail[ReasonTimeout]++
+	}
+	if !goesOn && c.concludeLocked(a) == fault && a.result.OutOfTime && a.first {
+		p.lastHang = a.end
+	}
+}
+
+// concludeLocked passes the verdict on an attempt to all that depends on it.
+func (c *callInfo) concludeLocked(a *attempt) verdict {
+	p, v := c.policy, c.judgeLocked(a)
+	if a.uncounted {
+		return inconclusive
+	}
+	p.breaker.record(a.end, a.permit, v)
+	switch v {
+	case success:
+		p.lastAnswer = a.end
+		p.budget.earn(a.end)
+		p.throttle.accepted(a.end, c.level)
+	case refusal:
+		p.lastAnswer = a.end
+		p.throttle.refused(a.end, c.level, a.result.RetryAfter)
+	}
+	return v
+}
+
+// finish completes the record of an attempt that has just returned its result.
+func (c *callInfo) finish(a *attempt, result Result) {
+	a.end, a.result = time.Now(), result
+	if result.Outcome == Answered {
+		return
+	}
+	due := a.Due.Add(result.Excluded)
+	if !a.Deadline.IsZero() && a.Deadline.Before(due) {
+		due = a.Deadline
+	}
+	switch c.ctx.Err() {
+	case context.Canceled:
+		a.canceled = true
+	case context.DeadlineExceeded:
+		due = a.end
+	}
+	a.allowed = due.Sub(a.start) - result.Excluded
+
+	// A dependency that was told the timeout gives up just before it ends, with
+	// an error of its own choosing.
+	if !result.Stream && due.Sub(a.end) <= a.allowed/20+time.Millisecond {
+		a.result.OutOfTime = true
+	}
+	a.result.RetryAfter = max(result.RetryAfter, 0)
+	a.result.Final = result.Final || isCertificateError(result.Err)
+}
