@@ -70,7 +70,7 @@ func BenchmarkTap(b *testing.B) {
 }
 
 func BenchmarkServerOnSockets(b *testing.B) {
-	servetest.Duel{
+	servetest.Comparison{
 		Listen: func(b *testing.B, ctrl *admission.Controller, work func()) string {
 			s := site{unary: func(context.Context, string) error { work(); return nil }}
 			if ctrl == nil {

@@ -73,7 +73,7 @@ func BenchmarkServer(b *testing.B) {
 func BenchmarkServerOnSockets(b *testing.B) {
 	var request bytes.Buffer
 	require.NoError(b, benchRequest(servetest.Headers).Write(&request))
-	servetest.Duel{
+	servetest.Comparison{
 		Listen: func(b *testing.B, ctrl *admission.Controller, work func()) string {
 			return plainHTTP1.start(b, benchHandler(ctrl, work), func(s *httptest.Server) {
 				if ctrl != nil {

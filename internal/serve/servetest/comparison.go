@@ -20,10 +20,10 @@ import (
 	"github.com/headgate-go/headgate/admission"
 )
 
-// Duel compares the throughput of servers on real sockets. They share a process
+// Comparison compares the throughput of servers on real sockets. They share a process
 // of their own with one CPU, and take turns under the same closed loop, so that
 // whatever else the machine does falls on all alike.
-type Duel struct {
+type Comparison struct {
 	// Listen starts a server that calls work for each request, behind ctrl unless
 	// that is nil, and returns its address.
 	Listen func(b *testing.B, ctrl *admission.Controller, work func()) string
@@ -32,9 +32,9 @@ type Duel struct {
 }
 
 const (
-	duelEnv     = "HEADGATE_DUEL_ROUNDS"
-	duelCallers = 16
-	duelTurn    = 50 * time.Millisecond
+	roundsEnv   = "HEADGATE_BENCH_ROUNDS"
+	callerCount = 16
+	turnLength  = 50 * time.Millisecond
 )
 
 // Run reports on b.N turns of each server. "kept" is the protected server's
@@ -42,13 +42,13 @@ const (
 // served in a second of the server's CPU time, which is what throughput comes to
 // when the client is not the bottleneck. The times are the server's CPU for one
 // request, with all that net/http or gRPC spends on it.
-func (d Duel) Run(b *testing.B) {
+func (c Comparison) Run(b *testing.B) {
 	for _, handler := range []time.Duration{0, 100 * time.Microsecond} {
 		b.Run("handler="+handler.String(), func(b *testing.B) {
-			if rounds, err := strconv.Atoi(os.Getenv(duelEnv)); err == nil {
-				d.serve(b, rounds)
+			if rounds, err := strconv.Atoi(os.Getenv(roundsEnv)); err == nil {
+				c.serve(b, rounds)
 			}
-			d.drive(b, roundsFor(handler))
+			c.drive(b, roundsFor(handler))
 		})
 	}
 }
@@ -73,24 +73,24 @@ func roundsFor(work time.Duration) int {
 
 // serve is the servers' process. It prints their addresses, then answers each
 // line of its input with its CPU time.
-func (d Duel) serve(b *testing.B, rounds int) {
+func (c Comparison) serve(b *testing.B, rounds int) {
 	protected, err := admission.New(admission.Config{})
 	require.NoError(b, err)
 	Scrape(b, protected)
 	refusing := Controller(b, 0)
 	refusing.RefuseAll(admission.QueueFull)
 	work := func() { hash(rounds) }
-	fmt.Println("\nservers", d.Listen(b, nil, work), d.Listen(b, protected, work), d.Listen(b, refusing, work))
+	fmt.Println("\nservers", c.Listen(b, nil, work), c.Listen(b, protected, work), c.Listen(b, refusing, work))
 	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
 		fmt.Println(int64(cpuTime()))
 	}
 	os.Exit(0)
 }
 
-func (d Duel) drive(b *testing.B, rounds int) {
+func (c Comparison) drive(b *testing.B, rounds int) {
 	name := "^" + strings.ReplaceAll(b.Name(), "/", "$/^") + "$"
 	server := exec.Command(os.Args[0], "-test.run=^$", "-test.bench="+name)
-	server.Env = append(os.Environ(), "GOMAXPROCS=1", fmt.Sprint(duelEnv, "=", rounds))
+	server.Env = append(os.Environ(), "GOMAXPROCS=1", fmt.Sprint(roundsEnv, "=", rounds))
 	ask, err := server.StdinPipe()
 	require.NoError(b, err)
 	pipe, err := server.StdoutPipe()
@@ -108,8 +108,8 @@ func (d Duel) drive(b *testing.B, rounds int) {
 	const bare, protected, refusing = 0, 1, 2
 	var callers [3][]func() bool
 	for arm, address := range strings.Fields(out.Text())[1:] {
-		for range duelCallers {
-			callers[arm] = append(callers[arm], d.Dial(b, address))
+		for range callerCount {
+			callers[arm] = append(callers[arm], c.Dial(b, address))
 		}
 	}
 	serverCPU := func() float64 {
@@ -144,7 +144,7 @@ func (d Duel) drive(b *testing.B, rounds int) {
 func takeTurn(callers []func() bool, wantServed bool) float64 {
 	var n atomic.Int64
 	var wg sync.WaitGroup
-	end := time.Now().Add(duelTurn)
+	end := time.Now().Add(turnLength)
 	for _, send := range callers {
 		wg.Go(func() {
 			for time.Until(end) > 0 {
