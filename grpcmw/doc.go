@@ -8,8 +8,8 @@
 // caller's deadline and priority.
 //
 // A unary call holds its slot until its handler returns. A stream holds it until
-// it first sends, or waits for the client's next message. Health checks take no
-// slot.
+// it first sends, waits for the client's next message, or has been silent for a
+// second. Health checks take no slot.
 //
 // A client gets its timeouts, retries and circuit breaker from the client
 // interceptors.

@@ -63,7 +63,8 @@ type Config struct {
 // ServerOptions returns the options that put a server behind ctrl: both
 // interceptors and the tap. Interceptors chained by earlier options, such as
 // tracing and panic recovery, run outside admission; those chained by later
-// ones, such as authentication, run inside.
+// ones, such as authentication, run inside. grpc-go runs one that is set with
+// [grpc.UnaryInterceptor] or [grpc.StreamInterceptor] before any chain.
 func ServerOptions(ctrl *admission.Controller, config Config) []grpc.ServerOption {
 	g := newGuard(ctrl, config)
 	return []grpc.ServerOption{
@@ -122,7 +123,9 @@ func (g *guard) reportLoad(ctx context.Context) {
 func (g *guard) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	defer g.reportLoad(ctx)
 	call := new(serve.Call)
-	if trailer, err := g.admit(ctx, info.FullMethod, false, call); err != nil {
+	m := method{name: info.FullMethod, known: true}
+	knownMethods.add(m)
+	if trailer, err := g.admit(ctx, m, call); err != nil {
 		_ = grpc.SetTrailer(ctx, trailer) // fails only if the caller has left
 		return nil, err
 	}
@@ -135,18 +138,17 @@ func (g *guard) unary(ctx context.Context, request any, info *grpc.UnaryServerIn
 }
 
 // admit gets the call a slot, or returns the refusal and its trailer.
-func (g *guard) admit(ctx context.Context, method string, stream bool, call *serve.Call) (metadata.MD, error) {
+func (g *guard) admit(ctx context.Context, m method, call *serve.Call) (metadata.MD, error) {
 	md := incomingMetadata(ctx)
-	request, parent := g.readClaims(ctx, method, md), ctx
+	request, parent := g.readClaims(ctx, m.name, md), ctx
 	if request.HasIgnoredClaims() {
 		parent = metadata.NewIncomingContext(ctx, request.WithoutIgnoredClaims(md))
 	}
-	if g.exempt(ctx, method) {
+	if g.exempt(ctx, m.name) {
 		call.Exempt(parent)
 		return nil, nil
 	}
-	g.describe(ctx, method, &request)
-	request.Stream = stream
+	g.describe(ctx, m, &request)
 	if err := g.admitter.Admit(ctx, parent, &request, call, nil); err != nil {
 		answer := g.answer(&request, err)
 		return answer.trailer(ctx, request.Deadline), answer.err
@@ -186,17 +188,19 @@ func isCallersDeadline(ctx context.Context) bool {
 }
 
 // describe adds to r what the server itself knows of the call.
-func (g *guard) describe(ctx context.Context, method string, r *serve.Request) {
+func (g *guard) describe(ctx context.Context, m method, r *serve.Request) {
 	c := &g.config
 	backdate(ctx, r)
-	r.Route = method
+	r.Stream = m.stream
 	if c.Route != nil {
-		r.Route = c.Route(ctx, method)
+		r.Route = c.Route(ctx, m.name)
+	} else if m.known {
+		r.Route = m.name
 	}
 	if c.Group != nil {
-		r.Group = c.Group(ctx, method)
+		r.Group = c.Group(ctx, m.name)
 	}
 	if c.Tenant != nil {
-		r.Tenant = c.Tenant(ctx, method)
+		r.Tenant = c.Tenant(ctx, m.name)
 	}
 }

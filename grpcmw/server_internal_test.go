@@ -6,14 +6,18 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/decision"
 	"github.com/headgate-go/headgate/internal/serve/servetest"
 )
 
 func TestHowACallIsDescribed(t *testing.T) {
+	knownMethods.add(method{name: "/a.B/C"})
 	describe := func(config Config) admission.Request {
 		return newGuard(servetest.Controller(t, 0), config).describeEarly(t.Context(), &tap.Info{FullMethodName: "/a.B/C"}).Request
 	}
@@ -36,6 +40,22 @@ func TestTheTapKnowsAStreamThatHasBeenCalledBefore(t *testing.T) {
 	g := newGuard(ctrl, Config{})
 	assert.True(t, g.describeEarly(t.Context(), &tap.Info{FullMethodName: "/a.B/Watch"}).Stream)
 	assert.False(t, g.describeEarly(t.Context(), &tap.Info{FullMethodName: "/a.B/C"}).Stream)
+}
+
+func TestAMethodThatNobodyServesIsNoRoute(t *testing.T) {
+	var route string
+	g := newGuard(servetest.Controller(t, 0), Config{OnDecision: func(_ context.Context, r decision.Record) { route = r.Route }})
+	assert.Empty(t, g.describeEarly(t.Context(), &tap.Info{FullMethodName: "/made.Up/Name"}).Route)
+
+	proxyTwice := func(name string, answer error) string {
+		info := &grpc.StreamServerInfo{FullMethod: name, IsClientStream: true, IsServerStream: true}
+		for range 2 {
+			assert.ErrorIs(t, g.stream(nil, idleStream{}, info, func(any, grpc.ServerStream) error { return answer }), answer)
+		}
+		return route
+	}
+	assert.Empty(t, proxyTwice("/made.Up/Name", status.Error(codes.Unimplemented, "no such method")))
+	assert.Equal(t, "/behind.Proxy/Name", proxyTwice("/behind.Proxy/Name", nil))
 }
 
 func TestMetadataIsNotCopied(t *testing.T) {

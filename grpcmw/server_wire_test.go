@@ -315,6 +315,16 @@ func TestOptionsChainWithTheApplicationsOwn(t *testing.T) {
 	assert.Equal(t, "inner high 1", servetest.Receive(t, steps))
 }
 
+func TestAnUnchainedInterceptorAlwaysRunsOutsideAdmission(t *testing.T) {
+	ctrl := servetest.Controller(t, 0)
+	last := grpc.UnaryInterceptor(func(ctx context.Context, r any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+		assert.Zero(t, ctrl.Stats().InFlight)
+		return next(ctx, r)
+	})
+	c := site{}.start(t, append(grpcmw.ServerOptions(ctrl, grpcmw.Config{}), last)...)
+	require.NoError(t, c.call(c.with(), ""))
+}
+
 func TestMetadataThatAnOuterInterceptorRemovedIsNotRead(t *testing.T) {
 	ctrl := servetest.Controller(t, 0)
 	s, contexts := contextSite()

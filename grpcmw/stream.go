@@ -13,9 +13,15 @@ import (
 func (g *guard) stream(server any, inner grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	ctx := inner.Context()
 	defer g.reportLoad(ctx)
-	streamMethods.add(info.FullMethod)
+	// An unknown-service handler, which has no server, gets any name that a caller
+	// makes up. Such a method becomes known once the handler has served it.
+	catchAll := server == nil && info.IsClientStream && info.IsServerStream
+	m := method{name: info.FullMethod, known: !catchAll || knownMethods.lookup(info.FullMethod).known, stream: true}
+	if !catchAll {
+		knownMethods.add(m)
+	}
 	s := &admittedStream{ServerStream: inner, clientStreams: info.IsClientStream, reportsLoad: g.load != nil}
-	if trailer, err := g.admit(ctx, info.FullMethod, true, &s.call); err != nil {
+	if trailer, err := g.admit(ctx, m, &s.call); err != nil {
 		inner.SetTrailer(trailer)
 		return err
 	}
@@ -23,7 +29,9 @@ func (g *guard) stream(server any, inner grpc.ServerStream, info *grpc.StreamSer
 	outcome := admission.Failed
 	defer func() { s.call.End(outcome) }()
 	err := handler(server, s)
-	outcome = outcomeOf(err)
+	if outcome = outcomeOf(err); catchAll && outcome == admission.Succeeded {
+		knownMethods.add(m)
+	}
 	return withoutProof(ctx, err)
 }
 

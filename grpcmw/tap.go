@@ -2,8 +2,6 @@ package grpcmw
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/tap"
@@ -47,37 +45,8 @@ func (g *guard) tap(ctx context.Context, info *tap.Info) (context.Context, error
 // describeEarly describes a call in the tap as its interceptor will.
 func (g *guard) describeEarly(ctx context.Context, info *tap.Info) serve.Request {
 	request := g.readClaims(ctx, info.FullMethodName, info.Header)
-	g.describe(ctx, info.FullMethodName, &request)
-	request.Stream = streamMethods.has(info.FullMethodName)
+	g.describe(ctx, knownMethods.lookup(info.FullMethodName), &request)
 	return request
-}
-
-// streamMethods holds the methods that a stream interceptor has seen, because
-// grpc-go does not tell a tap whether a call is a stream. It belongs to the
-// package since the tap and the interceptor can be built apart.
-var streamMethods methodSet
-
-// methodSet is bounded: a server with an unknown-service handler accepts any name.
-type methodSet struct {
-	names sync.Map
-	bytes atomic.Int64
-}
-
-const maxMethodBytes = 64 << 10
-
-func (s *methodSet) has(method string) bool {
-	_, ok := s.names.Load(method)
-	return ok
-}
-
-func (s *methodSet) add(method string) {
-	size := int64(len(method))
-	if s.has(method) || s.bytes.Load()+size > maxMethodBytes {
-		return
-	}
-	if _, had := s.names.Swap(method, struct{}{}); !had {
-		s.bytes.Add(size)
-	}
 }
 
 // timeoutKey holds a stamped call's grpc-timeout, which only the tap can know:

@@ -8,8 +8,8 @@
 // socket, and [Readiness] answers readiness probes.
 //
 // A request holds its slot until its handler returns, hijacks the connection,
-// flushes an event stream or calls [admission.Detach], and not while it waits on
-// a slow client. Probes take no slot. HTTP/1.1 and HTTP/2 work alike, with or
+// first flushes a stream (see [MarkStream]) or calls [admission.Detach], and not
+// while it waits on a slow client. Probes take no slot. HTTP/1.1 and HTTP/2 work alike, with or
 // without TLS.
 //
 // A client wraps its transport with [NewTransport].

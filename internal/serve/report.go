@@ -14,7 +14,7 @@ import (
 )
 
 // warnOfIgnored is the number of requests with ignored headers at which the
-// warning is logged. A few may be a stranger's; many suggest a missing Trusted.
+// warning is logged. A few may come from anyone; many suggest a missing Trusted.
 const warnOfIgnored = 20
 
 // countIgnored counts a request whose priority or start time was not believed.
