@@ -11,7 +11,7 @@ import (
 // maxGroup bounds the transfers that share a commit, and so its duration.
 const maxGroup = 128
 
-// pending is a transfer in the writer's hands. The writer sets answer and err,
+// pending is a transfer that the writer has taken. The writer sets answer and err,
 // then closes done.
 type pending struct {
 	request, answer Authorization
@@ -33,7 +33,8 @@ func (s *Store) Authorize(ctx context.Context, key string, t Transfer) (Authoriz
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	// The channel has no buffer, so the send divides "not done" from "unknown".
+	// The channel has no buffer, so before the send the transfer is certainly not
+	// made, and after it the outcome is unknown until the writer answers.
 	select {
 	case s.transfers <- p:
 	case <-ctx.Done():

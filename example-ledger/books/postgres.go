@@ -91,7 +91,7 @@ func postgresError(err error) error {
 	if err == nil {
 		return nil
 	}
-	// Only the server's own word proves a rollback. A timeout, a lost
+	// Only an ERROR from the server proves a rollback. A timeout, a lost
 	// connection or a FATAL may have come after the commit.
 	e, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || e.SeverityUnlocalized != "ERROR" {

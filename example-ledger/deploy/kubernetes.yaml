@@ -36,7 +36,7 @@ spec:
           image: example-ledger:1
           # On SIGTERM the ledger fails readiness and serves on for -grace, while
           # the pod leaves the endpoints; so it needs no preStop hook. Add
-          # -trusted-proxy only for a proxy that strips strangers' headers.
+          # -trusted-proxy only for a proxy that removes outsiders' headers.
           args: ["-grace=10s"]
           # Named so that the pod does not start without it. The books would
           # otherwise be a SQLite file that goes with the pod.

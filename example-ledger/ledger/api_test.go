@@ -115,20 +115,20 @@ func TestBodies(t *testing.T) {
 func TestOnlyProbesNeedNoToken(t *testing.T) {
 	for _, protect := range []string{"-protect=true", "-protect=false"} {
 		l := start(t, testenv.SQLite(t), protect)
-		for _, stranger := range []client{l.as(""), l.as("wrong"), l.as(string(books.HashToken(testToken)))} {
+		for _, outsider := range []client{l.as(""), l.as("wrong"), l.as(string(books.HashToken(testToken)))} {
 			for _, route := range []string{routeCreateAccount, routeAuthorize, routeAccount, routeStatement, "GET /v1/nowhere"} {
 				method, path, _ := strings.Cut(route, " ")
-				r := stranger.send(method, l.HTTP+path, "")
+				r := outsider.send(method, l.HTTP+path, "")
 				assert.Equal(t, http.StatusUnauthorized, r.status, route)
 				assert.Equal(t, "Bearer", r.header.Get("WWW-Authenticate"))
 			}
-			assert.Equal(t, "unauthenticated", payGRPC(stranger, "k", penny))
-			_, err := services(stranger)
+			assert.Equal(t, "unauthenticated", payGRPC(outsider, "k", penny))
+			_, err := services(outsider)
 			assert.Equal(t, codes.Unauthenticated, status.Code(err))
 
-			assert.Equal(t, "ok", stranger.get("/healthz").code())
-			assert.Equal(t, "ok", stranger.get("/readyz").code())
-			health, err := grpc_health_v1.NewHealthClient(l.conn).Check(stranger.ctx(), &grpc_health_v1.HealthCheckRequest{})
+			assert.Equal(t, "ok", outsider.get("/healthz").code())
+			assert.Equal(t, "ok", outsider.get("/readyz").code())
+			health, err := grpc_health_v1.NewHealthClient(l.conn).Check(outsider.ctx(), &grpc_health_v1.HealthCheckRequest{})
 			require.NoError(t, err)
 			assert.Equal(t, grpc_health_v1.HealthCheckResponse_SERVING, health.Status)
 		}

@@ -13,9 +13,9 @@ import (
 	"github.com/headgate-go/headgate/outbound"
 )
 
-// cacheLife is how long a replica may go on accepting a token that another has
+// cacheTTL is how long a replica may go on accepting a token that another has
 // withdrawn.
-const cacheLife = 30 * time.Second
+const cacheTTL = 30 * time.Second
 
 // tokenCache remembers valid tokens in Redis. Bad ones are never stored.
 type tokenCache struct {
@@ -32,7 +32,7 @@ func newTokenCache(c config, valid []books.TokenHash) (*tokenCache, error) {
 	policy, err := outbound.New(outbound.Config{
 		Name:           "redis",
 		AttemptTimeout: 25 * time.Millisecond,
-		MaxAttempts:    1, // the database is a better second try
+		MaxAttempts:    1, // after a failure, asking the database is better than a retry
 		MaxConcurrency: bulkhead,
 		Logger:         c.log,
 	})
@@ -69,7 +69,7 @@ func (c *tokenCache) valid(ctx context.Context, hash books.TokenHash, lookUp fun
 	if valid && err == nil && cacheErr == nil {
 		// If this fails, the next request looks the token up again.
 		_, _ = outbound.Do(ctx, c.policy, outbound.Idempotent, func(ctx context.Context) (string, error) {
-			return c.client.Set(ctx, key, "", cacheLife).Result()
+			return c.client.Set(ctx, key, "", cacheTTL).Result()
 		})
 	}
 	return valid, err

@@ -126,7 +126,7 @@ func newConfig(flags *flag.FlagSet) *config {
 		c.mode = new(admission.Mode)
 		return c.mode.UnmarshalText([]byte(name))
 	})
-	flags.Func("trusted-proxy", "`addresses` or CIDR ranges, with commas between, whose headers Headgate believes", func(list string) error {
+	flags.Func("trusted-proxy", "`addresses` or CIDR ranges, with commas between, whose headers Headgate trusts", func(list string) error {
 		for _, item := range splitList(list) {
 			prefix, err := netip.ParsePrefix(item)
 			if addr, addrErr := netip.ParseAddr(item); addrErr == nil {

@@ -37,7 +37,7 @@ func TestFloodWithoutTokensLeavesRoomForPayments(t *testing.T) {
 		}
 		require.Eventually(t, func() bool {
 			return l.metric("headgate_refused_total")+l.metric("headgate_queue_length")+l.metric("ledger_unknown_tokens_total") >= flood+2
-		}, patience, poll)
+		}, waitLimit, poll)
 		assert.Equal(t, crowdsOut, l.metric("headgate_refused_total") >= flood-4+2)
 		release()
 		callers.Wait()

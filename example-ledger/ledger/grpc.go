@@ -24,13 +24,13 @@ func (s *service) grpcServer(guard []grpc.ServerOption, health grpc_health_v1.He
 		grpc.MaxRecvMsgSize(maxBody),
 		grpc.MaxHeaderListSize(maxHeaders),
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-			if err := s.vetCall(ctx, info.FullMethod); err != nil {
+			if err := s.authenticateCall(ctx, info.FullMethod); err != nil {
 				return nil, err
 			}
 			return next(ctx, req)
 		}),
 		grpc.ChainStreamInterceptor(func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-			if err := s.vetCall(stream.Context(), info.FullMethod); err != nil {
+			if err := s.authenticateCall(stream.Context(), info.FullMethod); err != nil {
 				return err
 			}
 			return next(srv, stream)
@@ -42,11 +42,11 @@ func (s *service) grpcServer(guard []grpc.ServerOption, health grpc_health_v1.He
 	return server
 }
 
-func (s *service) vetCall(ctx context.Context, method string) error {
+func (s *service) authenticateCall(ctx context.Context, method string) error {
 	if strings.HasPrefix(method, "/grpc.health.v1.Health/") {
 		return nil
 	}
-	if err := s.vet(ctx, incoming(ctx, "authorization")); err != nil {
+	if err := s.authenticate(ctx, incoming(ctx, "authorization")); err != nil {
 		return s.grpcError(err)
 	}
 	return nil

@@ -47,7 +47,7 @@ type guard struct {
 // could crowd out payments by posting to their route. They go straight on to
 // their 401, which costs less than a wait and a refusal would. A service whose
 // authentication is real work should give them priority.Low instead.
-func (g guard) exempts(authorization string) bool { return !g.tokens.familiar(authorization) }
+func (g guard) exempts(authorization string) bool { return !g.tokens.known(authorization) }
 
 func (g guard) trusts(remote string) bool {
 	from, err := netip.ParseAddrPort(remote)

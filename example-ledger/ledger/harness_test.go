@@ -31,7 +31,7 @@ import (
 const (
 	testToken      = "correct-horse"
 	testAdminToken = "operator"
-	patience       = 30 * time.Second
+	waitLimit      = 30 * time.Second
 	poll           = 5 * time.Millisecond
 )
 
@@ -226,5 +226,5 @@ func approved(t testing.TB, source string) map[string]int {
 
 // await waits until a metric has the given value.
 func (c client) await(want float64, parts ...string) {
-	require.Eventually(c.t, func() bool { return c.metric(parts...) == want }, patience, poll, "%v", parts)
+	require.Eventually(c.t, func() bool { return c.metric(parts...) == want }, waitLimit, poll, "%v", parts)
 }

@@ -50,7 +50,7 @@ func (s *service) authenticated(ctrl *admission.Controller, next http.Handler) h
 			w.Header().Set("Connection", "close") // move kept-alive callers to another replica
 		}
 		if !slices.Contains(probePaths, r.URL.Path) {
-			if err := s.vet(r.Context(), r.Header.Get("Authorization")); err != nil {
+			if err := s.authenticate(r.Context(), r.Header.Get("Authorization")); err != nil {
 				return err
 			}
 		}

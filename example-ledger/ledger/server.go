@@ -2,7 +2,7 @@
 // adopt Headgate. Read it in this order:
 //
 //   - server.go: one controller for HTTP and gRPC, its metrics, and shutdown.
-//   - guard.go: which request gets which priority, and whose headers count.
+//   - guard.go: which request gets which priority, and which proxies are trusted.
 //   - cache.go and tax.go: a policy and a fallback for each dependency.
 //   - admin.go: the status page, and changing settings while running.
 //
@@ -91,9 +91,9 @@ func run(ctx context.Context, c config, ready func(Addresses)) error {
 	admin := newHTTPServer(s.adminRoutes(ctrl, page, registry))
 
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return unless(http.ErrServerClosed, api.Serve(httpPort)) })
-	group.Go(func() error { return unless(grpc.ErrServerStopped, rpc.Serve(grpcPort)) })
-	group.Go(func() error { return unless(http.ErrServerClosed, admin.Serve(adminPort)) })
+	group.Go(func() error { return ignoring(http.ErrServerClosed, api.Serve(httpPort)) })
+	group.Go(func() error { return ignoring(grpc.ErrServerStopped, rpc.Serve(grpcPort)) })
+	group.Go(func() error { return ignoring(http.ErrServerClosed, admin.Serve(adminPort)) })
 	ready(Addresses{HTTP: httpPort.Addr().String(), GRPC: grpcPort.Addr().String(), Admin: adminPort.Addr().String()})
 	<-ctx.Done()
 
@@ -147,7 +147,7 @@ func newHTTPServer(handler http.Handler) *http.Server {
 	}
 }
 
-func unless(expected, err error) error {
+func ignoring(expected, err error) error {
 	if errors.Is(err, expected) {
 		return nil
 	}

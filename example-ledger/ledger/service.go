@@ -26,16 +26,16 @@ type service struct {
 	dropExpired bool
 	work        uint
 
-	strangers  prometheus.Counter
-	log        *slog.Logger
-	lastLogged atomic.Int64 // Unix seconds
+	unknownTokens prometheus.Counter
+	log           *slog.Logger
+	lastLogged    atomic.Int64 // Unix seconds
 }
 
 // newService opens the books. It does not wait for Redis or the tax service:
 // the ledger works without them.
 func newService(ctx context.Context, c config, registry prometheus.Registerer) (_ *service, err error) {
 	s := &service{work: c.work, dropExpired: c.dropExpired, log: c.log}
-	s.strangers = promauto.With(registry).NewCounter(prometheus.CounterOpts{
+	s.unknownTokens = promauto.With(registry).NewCounter(prometheus.CounterOpts{
 		Name: "ledger_unknown_tokens_total",
 		Help: "Requests without a known token, which Headgate does not count.",
 	})
@@ -73,11 +73,11 @@ func (s *service) close() {
 	s.store.Close()
 }
 
-// vet runs before every call but the probes, inside Headgate.
-func (s *service) vet(ctx context.Context, authorization string) error {
+// authenticate runs before every call but the probes, inside Headgate.
+func (s *service) authenticate(ctx context.Context, authorization string) error {
 	// A flood of made-up tokens stops here, short of Redis and the database.
-	if !s.tokens.familiar(authorization) {
-		s.strangers.Inc()
+	if !s.tokens.known(authorization) {
+		s.unknownTokens.Inc()
 		return errUnauthenticated
 	}
 	if s.dropExpired {

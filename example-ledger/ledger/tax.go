@@ -83,7 +83,7 @@ func (t *taxes) on(ctx context.Context, page books.Page) (outbound.Answer[tax], 
 
 	figure := tax{Status: "unavailable"}
 	if known {
-		figure = levy(page, last.basisPoints)
+		figure = applyRate(page, last.basisPoints)
 	}
 	return outbound.Fallback(figure, err, func() (tax, time.Time, error) {
 		if failure, ok := errors.AsType[*outbound.Error](err); ok {
@@ -96,8 +96,8 @@ func (t *taxes) on(ctx context.Context, page books.Page) (outbound.Answer[tax], 
 	})
 }
 
-// levy applies a rate to the page's debits, and rounds half up.
-func levy(page books.Page, basisPoints int64) tax {
+// applyRate applies a rate to the page's debits, and rounds half up.
+func applyRate(page books.Page, basisPoints int64) tax {
 	sum := new(big.Int)
 	for _, e := range page.Entries {
 		sum.Sub(sum, big.NewInt(min(e.Amount, 0)))

@@ -60,7 +60,7 @@ func TestTaxIsCurrentStaleOrUnavailable(t *testing.T) {
 		got, label := l.tax("bank")
 		assert.Equal(t, current, got)
 		assert.Empty(t, label)
-	}, patience, poll)
+	}, waitLimit, poll)
 	got, _ := l.tax("ann")
 	assert.Equal(t, new(int64(0)), got.Amount, "credits are not taxed")
 

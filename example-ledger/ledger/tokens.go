@@ -55,7 +55,7 @@ func installTokens(ctx context.Context, c config, store *books.Store) (tokens, e
 }
 
 // bearer returns the hash of the token in an Authorization header, or "".
-// Comparing hashes tells a stopwatch nothing about the token.
+// Comparing hashes, not tokens, leaks nothing through timing.
 func bearer(authorization string) books.TokenHash {
 	scheme, token, _ := strings.Cut(authorization, " ")
 	if token = strings.TrimSpace(token); token == "" || len(token) > maxToken || !strings.EqualFold(scheme, "Bearer") {
@@ -64,9 +64,9 @@ func bearer(authorization string) books.TokenHash {
 	return books.HashToken(token)
 }
 
-// familiar is a check from memory, quick enough to make before admission.
-// By itself it lets nobody in.
-func (t tokens) familiar(authorization string) bool {
+// known is a check from memory, quick enough to make before admission.
+// It is not enough to authenticate a request.
+func (t tokens) known(authorization string) bool {
 	return slices.Contains(t.atStart, bearer(authorization))
 }
 

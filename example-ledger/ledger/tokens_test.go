@@ -89,7 +89,7 @@ func TestRedis(t *testing.T) {
 		defer rename("hidden", "tokens")
 		assert.Equal(t, "unavailable", l.as("withdrawn").get("/v1/accounts/nobody").code(), "an error lets nobody in")
 		return l.as(token).get("/v1/accounts/nobody").code() == "unknown_account"
-	}, patience, poll)
+	}, waitLimit, poll)
 
 	assert.False(t, l.accepts("withdrawn"))
 

@@ -1,0 +1,133 @@
+package status
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/httpmw"
+	"github.com/headgate-go/headgate/outbound"
+)
+
+// An incident says how a shop's checkout and its bank behave.
+type incident struct {
+	config     admission.Config
+	bank       func(context.Context) error
+	failingNth int // every nth checkout ends in a 500
+}
+
+func sleepFor(d time.Duration) func(context.Context) error {
+	return func(ctx context.Context) error {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(d):
+			return nil
+		}
+	}
+}
+
+// run sends 20 checkouts and 100 other requests a second through the middleware,
+// and returns the page after 15 s.
+func (in incident) run(t *testing.T) report {
+	quiet := slog.New(slog.DiscardHandler)
+	in.config.Logger = quiet
+	ctrl, err := admission.New(in.config)
+	require.NoError(t, err)
+	defer ctrl.Close()
+	bank, err := outbound.New(outbound.Config{Name: "bank", Logger: quiet})
+	require.NoError(t, err)
+	page := New(ctrl, nil, bank)
+	defer page.Close()
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /items", func(http.ResponseWriter, *http.Request) { time.Sleep(time.Millisecond) })
+	mux.HandleFunc("POST /checkout", func(w http.ResponseWriter, r *http.Request) {
+		_, err := outbound.Do(r.Context(), bank, outbound.Write, func(ctx context.Context) (int, error) { return 0, in.bank(ctx) })
+		if err != nil || r.URL.RawQuery == "fail=true" {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})
+	handler := httpmw.New(ctrl, httpmw.Config{})(mux)
+	var requests sync.WaitGroup
+	defer requests.Wait()
+	for i := range 300 {
+		fail := in.failingNth > 0 && i%in.failingNth == 0
+		requests.Go(func() { serve(handler, http.MethodPost, fmt.Sprint("/checkout?fail=", fail), "") })
+		for range 5 {
+			requests.Go(func() { serve(handler, http.MethodGet, "/items", "") })
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+	return fetchReport(t, page, "&last=0")
+}
+
+func TestTheFirstSentenceNamesTheCause(t *testing.T) {
+	healthy := sleepFor(5 * time.Millisecond)
+	for want, in := range map[string]incident{
+		`^Admitting everything`:                               {bank: healthy},
+		`^Admitting everything, because`:                      {bank: healthy, failingNth: 150},
+		`is failing|are failing`:                              {bank: healthy, failingNth: 1},
+		`^Dependency "bank" .* circuit breaker has opened`:    {bank: func(context.Context) error { return assert.AnError }},
+		`^Dependency "bank" is down or too slow`:              {bank: sleepFor(time.Hour)},
+		`^Refusing .* calls waiting for dependency "bank"`:    {bank: sleepFor(time.Second), config: admission.Config{MaxConcurrency: 8, MaxWait: 10 * time.Millisecond}},
+		`^Dependency "bank" is down or too slow, so its circ`: {bank: sleepFor(time.Hour), config: admission.Config{Mode: admission.Observe}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			got := in.run(t)
+			assert.Regexp(t, want, got.Findings[0])
+			assert.Equal(t, want[:4] != "^Adm", got.Trouble, got.Summary)
+			require.Len(t, got.Dependencies, 1)
+			assert.Positive(t, got.Dependencies[0].Calls)
+		})
+	}
+}
+
+// after returns the report of a controller whose statistics went from zero to s in 10 s.
+func after(s admission.Stats) report {
+	before := &snapshot{at: time.Now()}
+	now := &snapshot{at: before.at.Add(10 * time.Second), Stats: s}
+	w := newWindow(before, now)
+	return newReport(&s, &w, diagnose(&s, 0, newSample(before, now), &w))
+}
+
+func TestAQuietRouteThatFailsIsNamedAndListed(t *testing.T) {
+	var s admission.Stats
+	for i := range 30 {
+		s.Routes = append(s.Routes, admission.RouteStats{Name: fmt.Sprint(i), Finished: outcomes{admission.Succeeded: 10_000}})
+	}
+	s.Routes = append(s.Routes, admission.RouteStats{Name: "POST /pay", Finished: outcomes{admission.Succeeded: 3, admission.Failed: 97}})
+	s.Admitted[0], s.Finished[0] = 300_100, outcomes{admission.Succeeded: 300_003, admission.Failed: 97}
+	got := after(s)
+	assert.Equal(t, `Route "POST /pay" is failing: 97% of its admitted requests ended in a server error in the last 10 s (under 1% over all routes).`, got.Findings[0])
+	require.Len(t, got.Routes, maxRouteRows+1)
+	assert.Equal(t, route{Name: "POST /pay", Requests: 10, FailedShare: 0.97}, got.Routes[maxRouteRows])
+
+	s.Finished[0][admission.Failed] = 1
+	assert.False(t, after(s).Trouble, "one sampled failure was taken for many")
+}
+
+func TestAFloodAHangAndASlowRouteAreNamed(t *testing.T) {
+	flood := admission.Stats{Pacing: true, Routes: []admission.RouteStats{
+		{Name: "GET /a", Busy: time.Second, Finished: outcomes{100}},
+		{Name: "GET /search", Busy: 3 * time.Second, Finished: outcomes{100}, Refused: 800},
+	}}
+	flood.Admitted[0], flood.Finished[0], flood.Refused[0][admission.QueueTimeout] = 200, outcomes{195, admission.Abandoned: 5}, 800
+	assert.Regexp(t, `^Refusing 80% .* CPU has a backlog.* Route "GET /search" has 90% of the requests and 75% of the handlers' time`, after(flood).Findings[0])
+
+	hang := admission.Stats{InFlight: 397}
+	hang.Admitted[0], hang.Finished[0] = 400, outcomes{3}
+	assert.Equal(t, "Requests are piling up: 400 were admitted and 3 finished in the last 10 s.", after(hang).Findings[0])
+
+	slow := admission.Stats{Routes: []admission.RouteStats{{Name: "GET /a", Finished: outcomes{9}, Latency: time.Second, Baseline: 12 * time.Millisecond}}}
+	assert.Equal(t, `Route "GET /a" is slow: it takes 1000 ms, against 12 ms without load.`, after(slow).Findings[0])
+}
