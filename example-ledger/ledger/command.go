@@ -30,18 +30,19 @@ type Addresses struct {
 }
 
 type config struct {
-	listen         Addresses
-	open           func(network, addr string) (net.Listener, error)
-	db, redis, tax string
-	tokens         []string
-	adminToken     string
-	dropExpired    bool
-	protect        bool
-	mode           *admission.Mode // nil without -mode
-	proxies        []netip.Prefix
-	grace          time.Duration
-	work           uint
-	log            *slog.Logger
+	listen          Addresses
+	open            func(network, addr string) (net.Listener, error)
+	tlsCert, tlsKey string
+	db, redis, tax  string
+	tokens          []string
+	adminToken      string
+	dropExpired     bool
+	protect         bool
+	mode            *admission.Mode // nil without -mode
+	proxies         []netip.Prefix
+	grace           time.Duration
+	work            uint
+	log             *slog.Logger
 }
 
 const usage = `Usage:
@@ -112,9 +113,11 @@ func newConfig(flags *flag.FlagSet) *config {
 		adminToken: strings.TrimSpace(os.Getenv("LEDGER_ADMIN_TOKEN")),
 		log:        slog.Default(),
 	}
-	flags.StringVar(&c.listen.HTTP, "http", "127.0.0.1:8080", "`address` for HTTP/1.1 and unencrypted HTTP/2")
+	flags.StringVar(&c.listen.HTTP, "http", "127.0.0.1:8080", "`address` for HTTP/1.1 and HTTP/2")
 	flags.StringVar(&c.listen.GRPC, "grpc", "127.0.0.1:8081", "`address` for gRPC")
 	flags.StringVar(&c.listen.Admin, "admin", "127.0.0.1:8082", "`address` for /status, /metrics, /settings and /debug/pprof")
+	flags.StringVar(&c.tlsCert, "tls-cert", "", "PEM `file` of a certificate chain; with it, all three ports use TLS")
+	flags.StringVar(&c.tlsKey, "tls-key", "", "PEM `file` of the certificate's private key")
 	flags.StringVar(&c.db, "db", "ledger.db", "SQLite `file`, or a PostgreSQL URL or connection string")
 	flags.StringVar(&c.redis, "redis", "", "host:port or redis:// `URL` of a cache for token look-ups")
 	// These are not the flags' defaults, which -h would print.

@@ -203,6 +203,8 @@ func TestCommandLine(t *testing.T) {
 		{"serve", `unexpected argument "serve"`, 2},
 		{"-trusted-proxy nginx", "neither an IP address nor a CIDR range", 2},
 		{"-http " + l.HTTP, "-http: listen tcp", 1},
+		{"-tls-cert cert.pem", "give both -tls-cert and -tls-key", 1},
+		{"-tls-cert missing.pem -tls-key missing.key", "-tls-key: open missing.pem", 1},
 		{"-tax nowhere", "-tax: give a URL", 1},
 		{"-redis http://nowhere", "-redis: give host:port", 1},
 	} {

@@ -1,7 +1,7 @@
 // Package ledger is the reference ledger's server, and the example of how to
 // adopt Headgate. Read it in this order:
 //
-//   - server.go: one controller for HTTP and gRPC, its metrics, and shutdown.
+//   - server.go: one controller for HTTP, gRPC and TLS, its metrics, and shutdown.
 //   - guard.go: which request gets which priority, and which proxies are trusted.
 //   - cache.go and tax.go: a policy and a fallback for each dependency.
 //   - admin.go: the status page, and changing settings while running.
@@ -21,6 +21,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/grpcmw"
@@ -28,6 +29,7 @@ import (
 	"github.com/headgate-go/headgate/metrics"
 	"github.com/headgate-go/headgate/settings"
 	"github.com/headgate-go/headgate/status"
+	"github.com/headgate-go/headgate/tlsmw"
 )
 
 const (
@@ -40,6 +42,10 @@ const (
 
 // run serves until ctx ends, and then drains. It calls ready once it listens.
 func run(ctx context.Context, c config, ready func(Addresses)) error {
+	plainTLS, err := loadTLS(c)
+	if err != nil {
+		return err
+	}
 	var httpPort, grpcPort, adminPort net.Listener
 	for _, port := range []struct {
 		flag, addr string
@@ -86,14 +92,23 @@ func run(ctx context.Context, c config, ready func(Addresses)) error {
 		api.ConnContext = httpmw.ConnContext
 		options = grpcmw.ServerOptions(ctrl, g.grpcConfig())
 	}
+	apiTLS := plainTLS
+	if plainTLS != nil {
+		if c.protect {
+			// Handshakes cost CPU before any middleware runs. The admin port's
+			// are left alone, so that it answers during an overload.
+			apiTLS = tlsmw.New(ctrl, plainTLS)
+		}
+		options = append(options, grpc.Creds(credentials.NewTLS(apiTLS)))
+	}
 	health := newHealth(ctrl)
 	rpc := s.grpcServer(options, health)
 	admin := newHTTPServer(s.adminRoutes(ctrl, page, registry))
 
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return ignoring(http.ErrServerClosed, api.Serve(httpPort)) })
+	group.Go(func() error { return serveHTTP(api, httpPort, apiTLS) })
 	group.Go(func() error { return ignoring(grpc.ErrServerStopped, rpc.Serve(grpcPort)) })
-	group.Go(func() error { return ignoring(http.ErrServerClosed, admin.Serve(adminPort)) })
+	group.Go(func() error { return serveHTTP(admin, adminPort, plainTLS) })
 	ready(Addresses{HTTP: httpPort.Addr().String(), GRPC: grpcPort.Addr().String(), Admin: adminPort.Addr().String()})
 	<-ctx.Done()
 
@@ -140,6 +155,7 @@ func stopGRPC(server *grpc.Server) func(context.Context) error {
 func newHTTPServer(handler http.Handler) *http.Server {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
 	return &http.Server{
 		Handler: handler, Protocols: &protocols, MaxHeaderBytes: maxHeaders,
