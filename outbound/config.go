@@ -2,6 +2,7 @@ package outbound
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"regexp"
@@ -58,6 +59,10 @@ type Config struct {
 	// Observe sends every call once, with no timeout but the caller's, and counts
 	// in [Stats.WouldFail] the calls that the policy would have ended.
 	Observe bool
+
+	// OnCall is called as each call ends, with the caller's context. It must not
+	// block. Use it to annotate a span.
+	OnCall func(context.Context, CallReport)
 
 	// Logger is told when the breaker opens and closes, and when the settings
 	// change. The default is [slog.Default].

@@ -22,7 +22,15 @@ func (p *Policy) Run(ctx context.Context, call Call, try func(Attempt) Result) e
 		callInfo: callInfo{policy: p, settings: p.settings.Load(), ctx: ctx, effect: call.Effect, level: priority.FromContext(ctx)},
 		call:     call, now: time.Now(), inherited: wire.AttemptFrom(ctx) - 1, mayHaveRun: call.Continued,
 	}
-	r.limits = r.timeouts.forCall(ctx, r.now)
+	err := r.attemptUntilDone(try)
+	if r.OnCall != nil {
+		r.OnCall(ctx, CallReport{Dependency: p.name, Attempts: r.attempts, Failure: r.failure})
+	}
+	return err
+}
+
+func (r *run) attemptUntilDone(try func(Attempt) Result) error {
+	r.limits = r.timeouts.forCall(r.ctx, r.now)
 	r.left = r.limits.total
 	if r.last.Err = r.expired(); r.last.Err != nil {
 		return r.fail(reasonOf(r.last.Err))
@@ -36,7 +44,7 @@ func (p *Policy) Run(ctx context.Context, call Call, try func(Attempt) Result) e
 		}
 		r.send(&a, try)
 		if r.last.Outcome == Answered {
-			if r.last.Err != nil && r.mayHaveRun && call.Effect != Read {
+			if r.last.Err != nil && r.mayHaveRun && r.effect != Read {
 				return r.fail(ReasonFailed)
 			}
 			return r.last.Err
@@ -68,7 +76,8 @@ type run struct {
 	inherited  int // earlier attempts at the request that this call serves
 	attempts   int
 	last       Result
-	mayHaveRun bool // some attempt other than one that answered may have run
+	failure    *Error // what the call returns, if it has failed
+	mayHaveRun bool   // some attempt other than one that answered may have run
 }
 
 // attempt is the policy's record of one attempt.
@@ -215,6 +224,7 @@ func (r *run) payForRetry() (Reason, bool) {
 
 func (r *run) fail(reason Reason) error {
 	err, p := r.newError(reason, r.last, r.mayHaveRun), r.policy
+	r.failure = err
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.counts.Failures[reason]++
