@@ -13,6 +13,7 @@ type snapshot struct {
 	at time.Time
 	admission.Stats
 	dependencies []dependencySnapshot
+	normal       normalLatencies // set once the snapshot is recorded
 }
 
 type dependencySnapshot struct {

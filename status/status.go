@@ -112,7 +112,9 @@ func (p *Page) snapshot() *snapshot {
 func (p *Page) record(now *snapshot) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.history = appendBounded(p.history, newSample(p.snapshots[len(p.snapshots)-1], now), keepSamples)
+	before := p.snapshots[len(p.snapshots)-1]
+	now.normal = before.normal.updated(now.Routes)
+	p.history = appendBounded(p.history, newSample(before, now), keepSamples)
 	p.snapshots = appendBounded(p.snapshots, now, windowSamples)
 }
 
@@ -132,11 +134,11 @@ func (p *Page) report(n int) report {
 		newest = p.history[len(p.history)-1]
 	}
 	history := append([]sample{}, p.history[max(0, len(p.history)-n):]...)
-	before := p.snapshots[0]
+	before, normal := p.snapshots[0], p.snapshots[len(p.snapshots)-1].normal
 	p.mu.Unlock()
 
 	now := p.snapshot()
-	w := newWindow(before, now)
+	w := newWindow(before, now, normal)
 	r := newReport(&now.Stats, &w, diagnose(&now.Stats, p.ctrl.Config().MaxConcurrency, newest, &w))
 	r.Service, r.Host, r.History = p.Name, p.host, history
 	return r

@@ -1,6 +1,10 @@
 package status
 
-import "github.com/headgate-go/headgate/admission"
+import (
+	"slices"
+
+	"github.com/headgate-go/headgate/admission"
+)
 
 // maxRouteRows is how many routes are shown for being busy, and how many more
 // for failing.
@@ -52,6 +56,11 @@ type dependency struct {
 	FailedShare    float64 `json:"failed_share"`
 	Reason         string  `json:"reason,omitempty"` // of most failures
 	Breaker        string  `json:"breaker"`
+	Observing      bool    `json:"observing"`
+	ThrottledShare float64 `json:"throttled_share"` // of the priority that is held back most
+	MedianMS       float64 `json:"median_ms"`
+	P99MS          float64 `json:"p99_ms"`
+	Hedges         float64 `json:"hedges_per_s"`
 	RetryBudget    float64 `json:"retry_budget"`
 	Retries        float64 `json:"retries_per_s"`
 	Degraded       float64 `json:"degraded_per_s"`
@@ -67,6 +76,11 @@ func dependencyRows(w *window) []dependency {
 			Calls:          w.rate(d.calls),
 			FailedShare:    share(d.failed, d.calls),
 			Breaker:        d.now.Breaker.String(),
+			Observing:      d.now.Observe,
+			ThrottledShare: slices.Max(d.now.Throttled[:]),
+			MedianMS:       milliseconds(d.now.MedianLatency),
+			P99MS:          milliseconds(d.now.P99Latency),
+			Hedges:         w.rate(d.hedges),
 			RetryBudget:    d.now.Budget,
 			Retries:        w.rate(d.retries),
 			Degraded:       w.rate(d.degraded),

@@ -15,7 +15,7 @@ const (
 	// Failures are reported from this count and share on. Every service has a few.
 	minFailures     = 3
 	minFailureShare = 0.02
-	// A route is reported as slow at this multiple of its baseline, if a person
+	// A route is reported as slow at this multiple of its normal latency, if a person
 	// would notice the difference.
 	slowFactor = 3
 	minSlowBy  = 50 * time.Millisecond
@@ -64,12 +64,16 @@ func failingDependencies(w *window) (found []finding) {
 
 func dependencyTrouble(d dependencyWindow) string {
 	switch {
+	case d.now.Breaker == outbound.BreakerOpen && d.now.Observe:
+		return "is down or too slow, so its circuit breaker would have opened"
 	case d.now.Breaker == outbound.BreakerOpen, d.commonest == outbound.ReasonBreakerOpen:
 		return "is down or too slow, so its circuit breaker has opened"
 	case d.commonest == outbound.ReasonTimeout:
 		return "is timing out"
 	case d.commonest == outbound.ReasonRefused, d.commonest == outbound.ReasonThrottled:
 		return "is overloaded and refusing calls"
+	case d.commonest == outbound.ReasonThrottled:
+		return "is overloaded, so the throttle is holding calls back"
 	case d.commonest == outbound.ReasonBulkheadFull:
 		return fmt.Sprintf("has filled its bulkhead of %d calls at once", d.now.MaxConcurrency)
 	}
@@ -119,13 +123,22 @@ func slowRequests(s *admission.Stats, w *window) []finding {
 	}
 	for _, a := range w.routes {
 		r := a.Route
-		if a.Requests() > 0 && r.Baseline > 0 && r.Latency >= max(slowFactor*r.Baseline, r.Baseline+minSlowBy) {
-			text := fmt.Sprintf("%s is slow: it takes %.0f ms, against %.3g ms without load%s.",
-				routeName(r.Name), milliseconds(r.Latency), milliseconds(r.Baseline), waitingFor(s, w))
+		normal := w.normal[routeKey{r.Group, r.Name}]
+		if a.Requests() > 0 && normal > 0 && r.Latency >= max(slowFactor*normal, normal+minSlowBy) {
+			text := fmt.Sprintf("%s is slow: it takes %.0f ms, against %s ms normally%s.",
+				routeName(r.Name), milliseconds(r.Latency), roughly(milliseconds(normal)), waitingFor(s, w))
 			return []finding{{text: text, trouble: true}}
 		}
 	}
 	return nil
+}
+
+// roughly drops the decimals of all but a small number.
+func roughly(n float64) string {
+	if n < 10 {
+		return fmt.Sprintf("%.2g", n)
+	}
+	return fmt.Sprintf("%.0f", n)
 }
 
 func routeName(name string) string {

@@ -93,10 +93,12 @@ func TestTheFirstSentenceNamesTheCause(t *testing.T) {
 }
 
 // after returns the report of a controller whose statistics went from zero to s in 10 s.
-func after(s admission.Stats) report {
+func after(s admission.Stats) report { return afterLatencies(s, nil) }
+
+func afterLatencies(s admission.Stats, normal normalLatencies) report {
 	before := &snapshot{at: time.Now()}
 	now := &snapshot{at: before.at.Add(10 * time.Second), Stats: s}
-	w := newWindow(before, now)
+	w := newWindow(before, now, normal)
 	return newReport(&s, &w, diagnose(&s, 0, newSample(before, now), &w))
 }
 
@@ -116,7 +118,7 @@ func TestAQuietRouteThatFailsIsNamedAndListed(t *testing.T) {
 	assert.False(t, after(s).Trouble, "one sampled failure was taken for many")
 }
 
-func TestAFloodAHangAndASlowRouteAreNamed(t *testing.T) {
+func TestAFloodAndAHangAreNamed(t *testing.T) {
 	flood := admission.Stats{Pacing: true, Routes: []admission.RouteStats{
 		{Name: "GET /a", Busy: time.Second, Finished: outcomes{100}},
 		{Name: "GET /search", Busy: 3 * time.Second, Finished: outcomes{100}, Refused: 800},
@@ -127,7 +129,17 @@ func TestAFloodAHangAndASlowRouteAreNamed(t *testing.T) {
 	hang := admission.Stats{InFlight: 397}
 	hang.Admitted[0], hang.Finished[0] = 400, outcomes{3}
 	assert.Equal(t, "Requests are piling up: 400 were admitted and 3 finished in the last 10 s.", after(hang).Findings[0])
+}
 
-	slow := admission.Stats{Routes: []admission.RouteStats{{Name: "GET /a", Finished: outcomes{9}, Latency: time.Second, Baseline: 12 * time.Millisecond}}}
-	assert.Equal(t, `Route "GET /a" is slow: it takes 1000 ms, against 12 ms without load.`, after(slow).Findings[0])
+func TestASlowRouteIsReportedUntilThatIsNormal(t *testing.T) {
+	s := admission.Stats{Routes: []admission.RouteStats{{Name: "GET /a", Finished: outcomes{9}, Latency: 12 * time.Millisecond}}}
+	normal := normalLatencies{}.updated(s.Routes)
+	s.Routes[0].Latency = time.Second
+	assert.Equal(t, `Route "GET /a" is slow: it takes 1000 ms, against 12 ms normally.`, afterLatencies(s, normal).Findings[0])
+	for _, slow := range []bool{true, false} {
+		for range keepSamples {
+			normal = normal.updated(s.Routes)
+		}
+		assert.Equal(t, slow, afterLatencies(s, normal).Trouble)
+	}
 }

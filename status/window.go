@@ -19,6 +19,7 @@ type window struct {
 	finished     outcomes
 	piledUp      int // the rise in requests in flight
 	routes       []series.Activity
+	normal       normalLatencies
 	dependencies []dependencyWindow
 }
 
@@ -35,15 +36,16 @@ type dependencyWindow struct {
 	name string
 	now  outbound.Stats
 
-	calls, retries, degraded uint64
+	calls, retries, hedges, degraded uint64
 	// failed leaves out the calls whose own caller left.
 	failed    uint64
 	commonest outbound.Reason
 }
 
-func newWindow(before, now *snapshot) window {
+func newWindow(before, now *snapshot, normal normalLatencies) window {
 	w := window{
 		seconds: now.at.Sub(before.at).Seconds(),
+		normal:  normal,
 		piledUp: now.InFlight - before.InFlight,
 		routes:  series.Rank(before.Routes, now.Routes),
 	}
@@ -65,6 +67,7 @@ func newDependencyWindow(before, now dependencySnapshot) dependencyWindow {
 		now:      now.Stats,
 		calls:    series.Increase(before.Calls, now.Calls),
 		retries:  series.Increase(before.Retries, now.Retries),
+		hedges:   series.Increase(before.Hedges, now.Hedges),
 		degraded: series.Increase(before.Degraded, now.Degraded),
 	}
 	var most uint64

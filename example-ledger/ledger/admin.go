@@ -24,6 +24,9 @@ func (s *service) adminRoutes(ctrl *admission.Controller, page http.Handler, met
 	mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 
 	mux.Handle("/settings", s.adminOnly(settings.Handler(ctrl)))
+	for _, policy := range s.policies {
+		mux.Handle("/settings/"+policy.Name(), s.adminOnly(settings.Handler(policy)))
+	}
 	return mux
 }
 

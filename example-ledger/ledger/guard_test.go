@@ -3,6 +3,7 @@ package ledger
 import (
 	"encoding/json"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/headgate-go/headgate/example-ledger/internal/testenv"
 	"github.com/headgate-go/headgate/example-ledger/ledgerpb"
+	"github.com/headgate-go/headgate/example-ledger/taxrate"
 )
 
 func (c client) admitted(level string) int {
@@ -118,4 +120,13 @@ func TestSettingsComeFromTheEnvironmentAndThenTheFlags(t *testing.T) {
 	source := testenv.SQLite(t)
 	assert.Subset(t, launch(t, testConfig(t, source)).settings(), map[string]any{"mode": "observe", "max_wait": "50ms"})
 	assert.Equal(t, "enforce", launch(t, testConfig(t, source, "-mode=enforce")).settings()["mode"])
+}
+
+func TestAPolicyCanBeChangedOnTheAdminPort(t *testing.T) {
+	taxService := httptest.NewServer(taxrate.Handler(0))
+	defer taxService.Close()
+	l := start(t, testenv.SQLite(t), "-tax", taxService.URL)
+	assert.Equal(t, "unauthenticated", l.send("PATCH", l.Admin+"/settings/tax", `{"observe":true}`).code())
+	assert.Contains(t, l.as(testAdminToken).send("PATCH", l.Admin+"/settings/tax", `{"observe":true}`).body, `"attempt_timeout":"100ms"`)
+	assert.EqualValues(t, 1, l.metric("headgate_outbound_observing"))
 }

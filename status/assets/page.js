@@ -125,14 +125,18 @@
     { label: "Under the limit", of: (r) => (r.limited ? "yes" : "no") },
   ];
   const dependencyColumns = [
-    { label: "Dependency", of: (d) => d.name },
+    { label: "Dependency", of: (d) => d.name + (d.observing ? " (observing)" : "") },
     rateColumn("Calls/s", "calls_per_s"),
     shareColumn("Failed", "failed_share"),
     { label: "Main reason", of: (d) => d.reason ?? "none" },
     { label: "Breaker", of: (d) => d.breaker, bad: (d) => d.breaker !== "closed" },
+    shareColumn("Throttled", "throttled_share"),
     { label: "Retry budget", of: (d) => number(Math.floor(d.retry_budget)), bad: (d) => d.retry_budget < 1 },
     rateColumn("Retries/s", "retries_per_s"),
+    rateColumn("Hedges/s", "hedges_per_s"),
     rateColumn("Fallbacks/s", "degraded_per_s"),
+    latencyColumn("Median", "median_ms"),
+    latencyColumn("p99", "p99_ms"),
     { label: "In flight", of: (d) => `${d.in_flight} of ${d.max_concurrency}`, bad: (d) => d.in_flight >= d.max_concurrency },
   ];
   const groupColumns = [
