@@ -22,7 +22,7 @@ func TestLibraryPackagesImportOnlyWhatTheyNeed(t *testing.T) {
 	core := append([]string{admission}, cpu...)
 	for name, allowed := range map[string][]string{
 		"priority": nil, "deadline": nil, "lifo": nil,
-		"shed": cpu, "admission": core, "tlsmw": core, "status": core, "httpmw": core,
+		"shed": cpu, "admission": core, "decision": core, "tlsmw": core, "status": core, "httpmw": core,
 		"outbound": nil,
 		"settings": append([]string{"golang.org/x/text"}, core...),
 		"grpcmw":   append(grpc, core...),
