@@ -73,7 +73,7 @@ func ours(attrs []attribute.KeyValue) string {
 	var parts []string
 	for _, a := range set.ToSlice() {
 		if name, ok := strings.CutPrefix(string(a.Key), "headgate."); ok && name != "wait" {
-			parts = append(parts, name+"="+a.Value.Emit())
+			parts = append(parts, name+"="+a.Value.String())
 		}
 	}
 	return strings.Join(parts, " ")
