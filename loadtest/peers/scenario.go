@@ -148,9 +148,12 @@ var scenarios = func() (all []*scenario) {
 			contenders: memoryGuards, figures: []figure{settledSuccess, success, alive, p99},
 			targets: []target{always(alive, 100), fixed(settledSuccess, 100)}})
 	}
+	// Over HTTP/1.1 a caller whose connection is busy would open a new one.
+	onKeptConnections := criticalCalls
+	onKeptConnections.protocol = engine.HTTP2
 	add(scenario{row: "27", title: "1,400 TLS handshakes a second", conditions: conditions{Workload: "handshakes", TLS: true, RSA: true},
 		course: flows{length: overloadLength, of: []flow{
-			{path: workPath, rate: 1400, calm: 0.1, reconnects: true, success: newSuccess}, criticalCalls,
+			{path: workPath, rate: 1400, calm: 0.1, reconnects: true, success: newSuccess}, onKeptConnections,
 		}},
 		protocols: onlyHTTP, figures: []figure{newSuccess, critical}, targets: []target{fixed(newSuccess, 35), fixed(critical, 99.9)}})
 	add(scenario{row: "28", title: "heavy allocation at 3x", conditions: on("alloc"), course: threefold, targets: []target{fixed(goodput, 80), fixed(critical, 99)}})
