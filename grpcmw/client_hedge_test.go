@@ -57,16 +57,15 @@ func TestClientHedges(t *testing.T) {
 	})
 }
 
-// One of three replicas behind round_robin is frozen. Each task makes four reads
-// within a second.
+// One replica behind round_robin is frozen. Each task makes its reads within a second.
 func TestClientBesideAFrozenReplica(t *testing.T) {
 	const rate, seconds = 90, 12
-	succeeded := func(cfg *outbound.Config) (perSecond float64) {
+	succeeded := func(cfg *outbound.Config, up []resolver.Address, reads int) (perSecond float64) {
 		synctest.Test(t, func(t *testing.T) {
 			healthy := depAfter(5*time.Millisecond, depOK)
 			replicas := map[string]*dependency{"a": depInMemory(t, healthy), "b": depInMemory(t, healthy), "c": depInMemory(t, depHang)}
 			addresses := manual.NewBuilderWithScheme("replicas")
-			addresses.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: "a"}, {Addr: "b"}, {Addr: "c"}}})
+			addresses.InitialState(resolver.State{Addresses: append(up, resolver.Address{Addr: "c"})})
 			options := []grpc.DialOption{
 				grpc.WithResolvers(addresses), grpc.WithTransportCredentials(insecure.NewCredentials()),
 				grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"round_robin":{}}]}`),
@@ -90,7 +89,7 @@ func TestClientBesideAFrozenReplica(t *testing.T) {
 				tasks.Go(func() {
 					ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 					defer cancel()
-					for range 4 {
+					for range reads {
 						if depUnary(ctx, conn, depCharge, depRead) != nil {
 							return
 						}
@@ -103,7 +102,9 @@ func TestClientBesideAFrozenReplica(t *testing.T) {
 		})
 		return perSecond
 	}
-	bare, guarded := succeeded(nil), succeeded(&outbound.Config{Internal: true})
-	t.Logf("tasks a second, of %d: %.1f bare, %.1f with a policy", rate, bare, guarded)
-	assert.Greater(t, guarded, bare)
+	for reads, up := range map[int][]resolver.Address{4: {{Addr: "a"}, {Addr: "b"}}, 1: {{Addr: "a"}}} {
+		bare, guarded := succeeded(nil, up, reads), succeeded(&outbound.Config{Internal: true}, up, reads)
+		t.Logf("%d replicas, %d reads: of %d tasks a second, %.1f succeed bare and %.1f with a policy", len(up)+1, reads, rate, bare, guarded)
+		assert.Greater(t, guarded, bare)
+	}
 }

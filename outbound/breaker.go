@@ -43,7 +43,7 @@ type breaker struct {
 	generation uint64
 	openings   uint64
 
-	seconds  [breakerWindow / time.Second]breakerSecond // while closed
+	seconds  [breakerWindow / time.Second]breakerCounts // while closed
 	coolsAt  time.Time                                  // while open
 	probe    uint64                                     // the number of the latest probe
 	probeDue time.Time                                  // while half open: when the next probe may start
@@ -52,10 +52,11 @@ type breaker struct {
 	probeResponded bool
 }
 
-// breakerSecond counts the attempts that ended in one second.
-type breakerSecond struct {
+// breakerCounts counts the attempts that ended in one second, or in the window.
+type breakerCounts struct {
 	unix             int64
 	attempts, faults int
+	partialFaults    int // these are among the faults
 }
 
 // permit identifies an attempt that the breaker allowed.
@@ -111,40 +112,47 @@ func (b *breaker) record(now time.Time, p permit, v verdict) {
 		if b.isProbing(p) {
 			b.probeDue, b.probeResponded = time.Time{}, false
 		}
-	case p.probe != 0 && v == fault:
+	case p.probe != 0 && v.isFault():
 		b.open(now)
 	case p.probe != 0:
 		b.close()
 	default:
-		b.count(now, v == fault)
+		b.count(now, v)
 	}
 }
 
-func (b *breaker) count(now time.Time, isFault bool) {
+func (b *breaker) count(now time.Time, v verdict) {
 	unix := now.Unix()
 	second := &b.seconds[uint64(unix)%uint64(len(b.seconds))]
 	if second.unix != unix {
-		*second = breakerSecond{unix: unix}
+		*second = breakerCounts{unix: unix}
 	}
 	second.attempts++
-	if !isFault {
+	if !v.isFault() {
 		return
 	}
 	second.faults++
-	if attempts, faults := b.recent(now); attempts >= breakerMinAttempts && 2*faults >= attempts {
+	if v == partialFault {
+		second.partialFaults++
+	}
+	// Half of the attempts must be faults. A partial one counts two thirds, so that
+	// one frozen replica of two does not cut off the other.
+	if total := b.recent(now); total.attempts >= breakerMinAttempts && 2*(3*total.faults-total.partialFaults) >= 3*total.attempts {
 		b.openings++
 		b.open(now)
 	}
 }
 
 // recent returns the counts for the window.
-func (b *breaker) recent(now time.Time) (attempts, faults int) {
+func (b *breaker) recent(now time.Time) (total breakerCounts) {
 	for _, second := range b.seconds {
 		if age := now.Unix() - second.unix; age >= 0 && age < int64(len(b.seconds)) {
-			attempts, faults = attempts+second.attempts, faults+second.faults
+			total.attempts += second.attempts
+			total.faults += second.faults
+			total.partialFaults += second.partialFaults
 		}
 	}
-	return attempts, faults
+	return total
 }
 
 func (b *breaker) open(now time.Time) {

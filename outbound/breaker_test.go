@@ -3,6 +3,7 @@ package outbound_test
 import (
 	"context"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -206,6 +207,21 @@ func TestWhenATimeoutIsAFault(t *testing.T) {
 			assert.Equal(t, c.opens, p.Stats().BreakerOpenings > 0)
 		})
 	}
+}
+
+func TestOneFrozenReplicaOfTwoDoesNotOpenTheBreaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPolicy(t, outbound.Config{})
+		replicas, balancer := []func(context.Context) (int, error){takes(5*time.Millisecond, 0, nil), hang}, rand.New(rand.NewPCG(1, 2))
+		var calls sync.WaitGroup
+		for range 3000 {
+			time.Sleep(20 * time.Millisecond)
+			replica := replicas[balancer.IntN(2)]
+			calls.Go(func() { _, _ = outbound.Do(within(t, time.Second), p, outbound.Write, replica) })
+		}
+		calls.Wait()
+		assert.Zero(t, p.Stats().BreakerOpenings)
+	})
 }
 
 func TestARefusedProbeClosesTheBreaker(t *testing.T) {

@@ -20,7 +20,7 @@ const (
 // Config describes one dependency. The zero Config is the recommended one for a
 // third party.
 type Config struct {
-	// Name identifies the dependency in errors, logs, metrics and degraded
+	// Name identifies the dependency in error details, logs, metrics and degraded
 	// labels: up to 64 letters, digits and "_.:/-". The default is "dependency".
 	Name string
 

@@ -80,10 +80,10 @@ func (p *Policy) unlockAndLog() {
 		return
 	}
 	p.loggedOpen = open
-	attempts, faults := p.breaker.recent(time.Now())
+	recent := p.breaker.recent(time.Now())
 	p.mu.Unlock()
 	if s := p.settings.Load(); open {
-		s.logger().Warn("circuit breaker opened", "dependency", p.name, "faults", faults, "attempts", attempts, "observe", s.Observe)
+		s.logger().Warn("circuit breaker opened", "dependency", p.name, "faults", recent.faults, "attempts", recent.attempts, "observe", s.Observe)
 	} else {
 		s.logger().Info("circuit breaker closed", "dependency", p.name)
 	}
@@ -140,7 +140,8 @@ func (p *Policy) Stats() Stats {
 	}
 	s.Breaker, s.BreakerOpenings = p.breaker.stateAt(now), p.breaker.openings
 	s.BreakerCooldown = p.breaker.cooldownLeft(now)
-	s.RecentAttempts, s.RecentFaults = p.breaker.recent(now)
+	recent := p.breaker.recent(now)
+	s.RecentAttempts, s.RecentFaults = recent.attempts, recent.faults
 	if !settings.NoBreaker {
 		for i, level := range priority.Levels() {
 			s.Throttled[i] = 1 - p.throttle.share(now, level, settings.Internal)

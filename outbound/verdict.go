@@ -26,7 +26,12 @@ const (
 	success                     // a definite answer
 	refusal                     // it is alive, and is shedding load or limiting our rate
 	fault
+	// partialFault is a timeout under a short deadline while other attempts were
+	// being answered, as when one replica of several is frozen.
+	partialFault
 )
+
+func (v verdict) isFault() bool { return v == fault || v == partialFault }
 
 // judgeLocked gives the verdict on an attempt that has ended.
 func (c *callInfo) judgeLocked(a *attempt) verdict {
@@ -45,6 +50,8 @@ func (c *callInfo) judgeLocked(a *attempt) verdict {
 		return inconclusive
 	case result.OutOfTime && !c.timeoutIsFaultLocked(a):
 		return inconclusive
+	case result.OutOfTime && a.allowed < c.timeouts.attempt && c.policy.lastAnswer.After(a.start):
+		return partialFault
 	default:
 		return fault
 	}
@@ -78,7 +85,7 @@ func (c *callInfo) record(a *attempt, goesOn bool) {
 	if a.Observe && !a.uncounted && !a.result.Stream && a.took() > a.enforcedTimeout {
 		p.counts.WouldFail[ReasonTimeout]++
 	}
-	if !goesOn && c.concludeLocked(a) == fault && a.result.OutOfTime && a.first {
+	if !goesOn && c.concludeLocked(a).isFault() && a.result.OutOfTime && a.first {
 		p.lastHang = a.end
 	}
 }
