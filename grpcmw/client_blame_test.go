@@ -1,6 +1,8 @@
 package grpcmw_test
 
 import (
+	"log/slog"
+	"net/http/httptest"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,6 +12,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -62,4 +65,21 @@ func TestClientRetriesARefusalWhoseHintOutlastsTheAttempt(t *testing.T) {
 			assert.GreaterOrEqual(t, time.Since(start), hint)
 		})
 	})
+}
+
+func TestClientDoesNotRetryAnUnknownCertificate(t *testing.T) {
+	server := httptest.NewUnstartedServer(nil)
+	server.EnableHTTP2, server.Config.ErrorLog = true, slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
+	server.StartTLS()
+	defer server.Close()
+	policy, err := outbound.New(outbound.Config{AttemptTimeout: time.Minute})
+	require.NoError(t, err)
+	conn, err := grpc.NewClient(server.Listener.Addr().String(), append(grpcmw.DialOptions(policy), grpc.WithTransportCredentials(credentials.NewTLS(nil)))...)
+	require.NoError(t, err)
+	defer conn.Close()
+
+	err = depUnary(t.Context(), conn, depCharge)
+	assert.ErrorContains(t, err, "certificate")
+	assert.ErrorIs(t, err, outbound.ErrNotSent)
+	assert.EqualValues(t, 1, policy.Stats().Attempts)
 }

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -53,4 +56,22 @@ func TestAConflictAfterAnUnseenSendIsNoDecline(t *testing.T) {
 			assert.NoError(t, depSend(t.Context(), client, http.MethodGet, d.URL, "").err, "a read changed nothing")
 		})
 	}
+}
+
+func TestSlowClientsOfAReverseProxyDoNotOpenTheBreaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, policy := depClient(t, outbound.Config{Internal: true}, depInMemory(t, depMiddleware(t, false, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			assert.NoError(t, r.Context().Err())
+			_, _ = w.Write(body)
+		}))))
+		proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "backend.test"})
+		proxy.Transport = client.Transport
+		customers := &http.Client{Transport: depInMemory(t, depMiddleware(t, false, proxy))}
+		depCrowd(func() {
+			assert.Equal(t, "xxx", depRead(customers.Post(depURL, "text/plain", &depSlowSource{time.Second, 3})).body)
+		})
+		synctest.Wait()
+		assert.Zero(t, policy.Stats().RecentFaults)
+	})
 }

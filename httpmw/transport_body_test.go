@@ -68,7 +68,8 @@ func TestTransportJudgesACallByItsBody(t *testing.T) {
 		"old streams cut by a restart": {handler: depBegin(kind, "text/event-stream", depAfter(60*s, depDrop)), took: 60 * s, fails: true},
 		"a gRPC error in the header":   {handler: depAnswer(http.StatusOK, "Grpc-Status", "13"), fails: true, opens: true},
 		"a gRPC decline in the header": {handler: depAnswer(http.StatusOK, "Grpc-Status", "5")},
-		"a gRPC error in the trailer": {opens: true, handler: depBegin(kind, "application/grpc", func(w http.ResponseWriter, _ *http.Request) {
+		"a gRPC error in the trailer": {took: s, opens: true, handler: depBegin(kind, "application/grpc", func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(s)
 			w.Header().Set(http.TrailerPrefix+"Grpc-Status", "14")
 		})},
 	} {
@@ -96,7 +97,7 @@ func TestAProbeIsJudgedByItsBody(t *testing.T) {
 	}{
 		"cut":           {depBegin("Content-Length", "2", depAfter(time.Second, depDrop)), outbound.BreakerOpen},
 		"whole":         {depOK, outbound.BreakerClosed},
-		"a long stream": {depBegin("Content-Type", "text/event-stream", depAfter(time.Minute, depOK)), outbound.BreakerClosed},
+		"a long stream": {depBegin("Content-Type", "text/event-stream", depAfter(time.Minute, depDrop)), outbound.BreakerClosed},
 		"stalled":       {depBegin("Content-Type", "text/plain", depHang), outbound.BreakerHalfOpen},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -108,3 +108,23 @@ func TestAnUntrustedTimeoutOnlyShortensTheDefaults(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyATrustedCallersRetriesAreCharged(t *testing.T) {
+	for trusted, budget := range map[bool]float64{false: 3, true: -9.5} {
+		synctest.Test(t, func(t *testing.T) {
+			ctrl, err := admission.New(admission.Config{})
+			require.NoError(t, err)
+			defer ctrl.Close()
+			client, policy := depClient(t, outbound.Config{}, depInMemory(t, depOK))
+			guard := httpmw.New(ctrl, httpmw.Config{Trusted: func(*http.Request) bool { return trusted }})
+			server := depInMemory(t, guard(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				assert.NoError(t, depSend(r.Context(), client, http.MethodGet, depURL, "").err)
+			})).ServeHTTP)
+			for range 15 {
+				depSend(t.Context(), &http.Client{Transport: server}, http.MethodGet, depURL, "", wire.Attempt, "2")
+			}
+			time.Sleep(2 * time.Second) // for the surplus to expire
+			assert.Equal(t, budget, policy.Stats().Budget)
+		})
+	}
+}

@@ -42,6 +42,8 @@ var Outbound = []Family[policyStats]{
 
 func emitByReason(counts [outbound.ReasonCount]uint64, emit Emit) {
 	for reason, n := range counts {
-		emit(float64(n), outbound.Reason(reason).String())
+		if reason := outbound.Reason(reason); reason != outbound.ReasonBudgetEmpty { //nolint:staticcheck // it is never counted
+			emit(float64(n), reason.String())
+		}
 	}
 }
