@@ -51,9 +51,6 @@ func (s *session) ledgerDay(ctx context.Context) error {
 	err := s.chooseRate(func() error {
 		return s.withLedger(ctx, arms[0], func(l *ledgerRun) error {
 			l.plan.Timeout = 5 * time.Second
-			if s.Day.Checkout {
-				return s.findCapacity(ctx, l.plan, capacityWorkers/2, s.Day.Calm)
-			}
 			return s.findCapacity(ctx, l.plan, capacityWorkers, s.Day.Calm)
 		})
 	})

@@ -80,15 +80,15 @@ func (s *service) authenticate(ctx context.Context, authorization string) error 
 		s.unknownTokens.Inc()
 		return errUnauthenticated
 	}
-	if s.dropExpired {
-		if err := abandoned(ctx); err != nil {
-			return err
-		}
-	}
 	// Another replica may have withdrawn the token since this one started.
 	valid, err := s.cache.valid(ctx, bearer(authorization), s.store.HasToken)
 	if err != nil || !valid {
 		return cmp.Or(err, errUnauthenticated)
+	}
+	if s.dropExpired {
+		if err := abandoned(ctx); err != nil {
+			return err
+		}
 	}
 	// The fraud check is a fixed amount of work, so it slows as a real one
 	// would when the CPU is short.

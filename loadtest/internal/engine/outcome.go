@@ -103,18 +103,12 @@ func (r *Request) checkAnswer(v verdict, status int, body []byte) verdict {
 	return v
 }
 
-var refusals = func() map[string]Outcome {
-	outcomes := make(map[string]Outcome)
-	for reason := range admission.Reason(admission.ReasonCount) {
-		outcomes[reason.String()] = Refused.with(reason.String())
-	}
-	return outcomes
-}()
-
 // provenRefusal is the verdict on an answer that proves the handler never ran.
 func provenRefusal(reason string) verdict {
-	if outcome, known := refusals[reason]; known {
-		return verdict{outcome: outcome}
+	for known := range admission.Reason(admission.ReasonCount) {
+		if known.String() == reason {
+			return verdict{outcome: Refused.with(reason)}
+		}
 	}
 	return verdict{outcome: Refused.with("other")}
 }

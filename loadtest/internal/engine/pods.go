@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net/http"
 	"net/url"
 	"strconv"
 	"sync"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/outbound"
+	"github.com/headgate-go/headgate/priority"
 )
 
 const (
@@ -36,9 +39,8 @@ type client interface {
 // call is a request on its way. A worker reuses one for all its requests.
 type call struct {
 	job
-	lag time.Duration
-	key string
-	// hideTimeout is [Plan.HideTimeout].
+	lag         time.Duration
+	key         string
 	hideTimeout bool
 	attempts    []verdict
 
@@ -144,15 +146,11 @@ func (p *pods) perform(ctx context.Context, c *call) Outcome {
 	if keyed {
 		c.key = p.keyPrefix + strconv.FormatUint(c.sequence, 10)
 	}
-	var outcome Outcome
-	switch p.plan.Callers {
-	case Outbound:
-		outcome = p.callUnderPolicy(ctx, c)
-	case untilServed:
-		outcome = p.callUntilServed(ctx, c)
-	default:
-		outcome = p.callAtOnce(ctx, c)
+	send := p.callAtOnce
+	if p.plan.Callers == Outbound {
+		send = p.callUnderPolicy
 	}
+	outcome := send(ctx, c)
 	if ctx.Err() != nil && (worthRetrying(outcome) || outcome.Kind() == Withheld) {
 		outcome = Outcome(Interrupted)
 		// The attempt that the interrupt broke off is not the server's failure.
@@ -172,4 +170,87 @@ func (p *pods) close() {
 			pod.close()
 		}
 	})
+}
+
+// callAtOnce makes the attempts of callers that have no policy.
+func (p *pods) callAtOnce(ctx context.Context, c *call) Outcome {
+	for {
+		outcome := c.attempt(ctx, p.clients[c.pod], p.plan.Timeout).outcome
+		switch {
+		case !worthRetrying(outcome) || ctx.Err() != nil:
+			return outcome
+		case p.plan.Callers == untilServed && time.Now().Before(p.end):
+			time.Sleep(10 * time.Millisecond) // or the refusals would take the server's CPU
+		case p.plan.Callers != Immediate || len(c.attempts) > p.plan.Retries:
+			return outcome
+		}
+	}
+}
+
+func worthRetrying(outcome Outcome) bool {
+	kind := outcome.Kind()
+	return kind == Refused || kind == Failed || kind == TimedOut
+}
+
+func newPolicies(plan *Plan) (policies []*outbound.Policy, err error) {
+	if plan.Callers != Outbound {
+		return nil, nil
+	}
+	policies = make([]*outbound.Policy, plan.Pods)
+	for i := 0; i < plan.Pods && err == nil; i++ {
+		policies[i], err = outbound.New(outbound.Config{
+			Internal:       true,
+			AttemptTimeout: plan.Timeout,
+			MaxAttempts:    plan.Retries + 1,
+			Logger:         slog.New(slog.DiscardHandler),
+		})
+	}
+	return policies, err
+}
+
+// callUnderPolicy lets the pod's policy decide on the attempts. They go through
+// the same client as those of other callers, so that only the policy differs.
+func (p *pods) callUnderPolicy(ctx context.Context, c *call) Outcome {
+	request := &p.plan.Requests[c.request]
+	ctx = priority.NewContext(ctx, request.Priority)
+	err := p.policies[c.pod].Run(ctx, outbound.Call{Effect: request.effect()}, func(a outbound.Attempt) outbound.Result {
+		return c.attempt(ctx, p.clients[c.pod], a.Timeout).forPolicy()
+	})
+	if n := len(c.attempts); n > 0 {
+		return c.attempts[n-1].outcome
+	}
+	if failure, ok := errors.AsType[*outbound.Error](err); ok {
+		return Withheld.with(failure.Reason.String())
+	}
+	return Outcome(Withheld)
+}
+
+func (r *Request) effect() outbound.Effect {
+	switch {
+	case r.Method == http.MethodGet, r.Method == http.MethodHead, r.Method == http.MethodOptions:
+		return outbound.Read
+	case r.Keyed, r.Method == http.MethodPut, r.Method == http.MethodDelete:
+		return outbound.Idempotent
+	}
+	return outbound.Write
+}
+
+var errAttempt = errors.New("the attempt failed")
+
+func (v verdict) forPolicy() outbound.Result {
+	result := outbound.Result{Outcome: outbound.Failed, Err: errAttempt, RetryAfter: v.retryAfter}
+	kind := v.outcome.Kind()
+	switch {
+	case kind == OK || kind == Declined || kind == Unexpected:
+		return outbound.Result{Outcome: outbound.Answered}
+	case v.mayHaveRun:
+	case kind == Refused:
+		result.Outcome, result.OutOfTime = outbound.Refused, wire.OutOfTime(v.outcome.Detail())
+	default:
+		result.Outcome, result.Blameless, result.Final = outbound.Unsent, kind == Unsent, kind == Unsent
+	}
+	if kind == TimedOut {
+		result.Err = context.DeadlineExceeded
+	}
+	return result
 }

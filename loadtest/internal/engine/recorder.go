@@ -30,7 +30,6 @@ type recorder struct {
 	open     []*openBucket // the buckets that follow them
 	horizon  time.Duration // no request still to begin is due before this
 	lag      sampler
-	begun    int64
 	late     int64
 	unsent   Tally
 	byName   map[string]Tally
@@ -61,17 +60,12 @@ func (r *recorder) bucketLocked(at time.Duration) *openBucket {
 	return r.open[i]
 }
 
-// advance promises that no request still to begin is due before the horizon.
-func (r *recorder) advance(horizon time.Duration) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.horizon = horizon
-}
-
-// begin notes a request that is due at the given time. One call of end is owed.
+// begin notes a request that is due at the given time, and no earlier than the
+// one before it. One call of end is owed.
 func (r *recorder) begin(due time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.horizon = due
 	r.bucketLocked(due).pending++
 }
 
@@ -79,9 +73,9 @@ func (r *recorder) begin(due time.Duration) {
 func (r *recorder) beginNow() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	due := time.Since(r.start)
-	r.bucketLocked(due).pending++
-	return due
+	r.horizon = time.Since(r.start)
+	r.bucketLocked(r.horizon).pending++
+	return r.horizon
 }
 
 func (r *recorder) end(c *call, outcome Outcome) {
@@ -94,19 +88,18 @@ func (r *recorder) end(c *call, outcome Outcome) {
 	now := time.Since(r.start)
 	b := r.bucketLocked(c.due)
 	b.pending--
-	b.Requests.add(level, outcome, 1)
+	b.Requests.at(level)[outcome]++
 	if c.due >= r.plan.Warmup {
 		if r.byName[request.Name][outcome]++; outcome.Kind() == OK {
 			r.latency[request.Name].add(now - c.due)
 		}
 	}
-	r.begun++
 	r.lag.add(c.lag)
 	if c.lag > lateAfter {
 		r.late++
 	}
 	for _, attempt := range c.attempts {
-		b.Attempts.add(level, attempt.outcome, 1)
+		b.Attempts.at(level)[attempt.outcome]++
 		if attempt.err != nil {
 			r.countErrorLocked(attempt.err)
 		}
@@ -146,7 +139,7 @@ func (r *recorder) seal(limit int, final bool) {
 		index := len(r.timeline)
 		end := time.Duration(index+1) * BucketWidth
 		b := r.bucketLocked(end - BucketWidth)
-		if index >= limit || b.pending > 0 || !final && end > min(r.horizon, time.Since(r.start)) {
+		if index >= limit || b.pending > 0 || !final && end > r.horizon {
 			r.mu.Unlock()
 			return
 		}
@@ -179,10 +172,10 @@ func (r *recorder) result(duration time.Duration, d *dialer) *Result {
 		result.LatencyByName[name] = s.histogram()
 	}
 	problem := func(remedy, cause string) { result.Invalid = append(result.Invalid, Problem{cause, remedy}) }
-	if ratio(r.late, r.begun) > lateShare || r.unsent[unsentLate] > 0 {
+	if ratio(r.late, result.Lag.Count()) > lateShare || r.unsent[unsentLate] > 0 {
 		problem("lower the rate, or give the generator a CPU that nothing else uses",
 			fmt.Sprintf("the generator fell behind its schedule: %d of %d requests were more than %v late, the worst by %v",
-				r.late, r.begun, lateAfter, result.Lag.Percentile(100).Round(time.Millisecond)))
+				r.late, result.Lag.Count(), lateAfter, result.Lag.Percentile(100).Round(time.Millisecond)))
 	}
 	if n := r.unsent[unsentWorkers]; n > 0 {
 		problem("raise the maximum of workers, or lower the rate or the timeout",

@@ -127,12 +127,7 @@ func (s Summary) Goodput() float64 { return s.perSecond(s.Requests.Sum().Count(O
 // Unlike Goodput it cannot be raised by a queue that drains afterwards.
 func (s Summary) Throughput() float64 { return s.perSecond(s.Answered) }
 
-func (s Summary) perSecond(n int64) float64 {
-	if s.Duration <= 0 {
-		return 0
-	}
-	return float64(n) / s.Duration.Seconds()
-}
+func (s Summary) perSecond(n int64) float64 { return ratio(n*1000, s.Duration.Milliseconds()) }
 
 // AttemptsPerRequest returns the amplification by retries.
 func (b Bucket) AttemptsPerRequest() float64 {
@@ -223,20 +218,19 @@ func (t Table) Sum(levels ...priority.Level) Tally {
 	return sum
 }
 
-func (t *Table) add(level priority.Level, outcome Outcome, n int64) {
+// at returns the tally of a level, to be added to.
+func (t *Table) at(level priority.Level) Tally {
 	if *t == nil {
 		*t = make(Table)
 	}
 	if (*t)[level] == nil {
 		(*t)[level] = make(Tally)
 	}
-	(*t)[level][outcome] += n
+	return (*t)[level]
 }
 
 func (t *Table) merge(other Table) {
 	for level, tally := range other {
-		for outcome, count := range tally {
-			t.add(level, outcome, count)
-		}
+		t.at(level).plus(tally)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"image/color"
 	"io"
 	"slices"
-	"strings"
 
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
@@ -24,20 +23,16 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 
 type (
 	page struct {
-		Title      string
-		Verdict    results.Verdict
-		Conclusion string
-		Problems   []string
-		Files      []*results.File
-		Keys       []key
-		Panels     []htmlPanel
-		Overlay    *htmlCurves
-		Table      table
-		Curves     *htmlCurves
-		Sweeps     []htmlSweep
-		Checks     []results.Check
-		Errors     []errorLine
-		HasFaults  bool
+		findings
+		Title     string
+		Files     []*results.File
+		Keys      []key
+		Panels    []htmlPanel
+		Overlay   *htmlCurves
+		Table     table
+		Curves    *htmlCurves
+		Sweeps    []htmlSweep
+		HasFaults bool
 	}
 	htmlPanel struct {
 		Name, About, Headline string
@@ -56,10 +51,7 @@ type (
 
 // HTML writes one page that needs no network and runs no script.
 func HTML(w io.Writer, files ...*results.File) error {
-	p := page{
-		Title: files[0].Title, Verdict: results.Overall(files...), Conclusion: strings.TrimSpace(conclusion(files) + " " + files[len(files)-1].Comparison),
-		Problems: problems(files), Files: files, Checks: checks(files), Errors: errorLines(files),
-	}
+	p := page{findings: findingsOf(files), Title: files[0].Title, Files: files}
 	if len(files) > 1 {
 		p.Title = fmt.Sprintf("%d load tests compared", len(files))
 	}

@@ -58,6 +58,10 @@ func arrange(files []*results.File) (columns []column, sweeps []*results.File) {
 	return columns, sweeps
 }
 
+func retried(columns []column) bool {
+	return slices.ContainsFunc(columns, func(c column) bool { return c.sum.Retries > 0 })
+}
+
 type table struct {
 	Head []string
 	Rows []row
@@ -115,7 +119,9 @@ func compare(columns []column, short bool) table {
 		t.Head = append(t.Head, c.Name)
 	}
 	t.delays("Time to recover", (*results.Run).Recovery)
-	t.delays("Retries back to usual", (*results.Run).Settling)
+	if retried(columns) {
+		t.delays("Retries back to usual", (*results.Run).Settling)
+	}
 	t.section("")
 	t.add("Requests", func(c column) string { return count(c.requests.Total()) })
 	t.add("Offered", func(c column) string { return rate(c.sum.Offered()) })
@@ -133,7 +139,7 @@ func compare(columns []column, short bool) table {
 	})
 	t.add("share of retries", func(c column) string { return when(c.sum.Retries > 0, results.Percent(c.sum.RetryShare())) })
 	t.outcomes(short)
-	if !short {
+	if !short && slices.ContainsFunc(columns, func(c column) bool { return len(c.ByName) > 1 }) {
 		t.requests()
 	}
 	t.audit()
@@ -183,14 +189,11 @@ func (t *comparison) successes() {
 
 // requests adds a section for each name in the mix.
 func (t *comparison) requests() {
-	names := keys(t.columns, func(c column) map[string]engine.Tally { return c.ByName })
-	for _, name := range names {
-		if len(names) > 1 {
-			t.list("Request: "+name, func(c column) map[engine.Outcome]int64 { return c.ByName[name] })
-			t.add("succeeded", func(c column) string { return success(c.ByName[name]) })
-			for _, p := range []float64{50, 95, 99} {
-				t.add(fmt.Sprintf("p%g of successes", p), func(c column) string { return percentile(c.LatencyByName[name], p) })
-			}
+	for _, name := range keys(t.columns, func(c column) map[string]engine.Tally { return c.ByName }) {
+		t.list("Request: "+name, func(c column) map[engine.Outcome]int64 { return c.ByName[name] })
+		t.add("succeeded", func(c column) string { return success(c.ByName[name]) })
+		for _, p := range []float64{50, 95, 99} {
+			t.add(fmt.Sprintf("p%g of successes", p), func(c column) string { return percentile(c.LatencyByName[name], p) })
 		}
 	}
 }
@@ -231,7 +234,7 @@ func (t *comparison) outcomes(short bool) {
 	} else {
 		t.list("Requests by outcome", func(c column) map[engine.Outcome]int64 { return c.requests })
 	}
-	if short || slices.ContainsFunc(t.columns, func(c column) bool { return c.sum.Retries > 0 }) {
+	if short || retried(t.columns) {
 		t.list("Attempts by outcome", func(c column) map[engine.Outcome]int64 { return c.attempts })
 	}
 	t.section("Refusals that the server counted")
@@ -291,51 +294,39 @@ type errorLine struct {
 	Count     int64
 }
 
-func errorLines(files []*results.File) (lines []errorLine) {
-	for _, f := range files {
-		for _, r := range f.Runs {
-			first := len(lines)
-			for text, n := range r.Errors {
-				lines = append(lines, errorLine{r.Name, Printable(text), n})
-			}
-			slices.SortFunc(lines[first:], func(a, b errorLine) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Text, b.Text)) })
-		}
-	}
-	return lines
+// findings is what a report says after its figures.
+type findings struct {
+	Errors []errorLine
+	Checks []results.Check
+	// Problems say why runs are invalid.
+	Problems []string
+	Verdict  results.Verdict
+	// Conclusion is empty if nothing was checked or compared.
+	Conclusion string
 }
 
-// problems lists why runs are invalid.
-func problems(files []*results.File) (lines []string) {
+func findingsOf(files []*results.File) findings {
+	all := findings{Verdict: results.Overall(files...)}
 	for _, f := range files {
+		all.Checks = append(all.Checks, f.Checks...)
 		for _, r := range f.Runs {
+			for _, text := range slices.Sorted(maps.Keys(r.Errors)) {
+				all.Errors = append(all.Errors, errorLine{r.Name, Printable(text), r.Errors[text]})
+			}
 			for _, p := range r.Invalid {
-				lines = append(lines, r.Name+": "+p.String())
+				all.Problems = append(all.Problems, r.Name+": "+p.String())
 			}
 		}
 	}
-	return lines
-}
-
-func checks(files []*results.File) (all []results.Check) {
-	for _, f := range files {
-		all = append(all, f.Checks...)
-	}
+	slices.SortStableFunc(all.Errors, func(a, b errorLine) int { return cmp.Compare(b.Count, a.Count) })
+	failed := slices.DeleteFunc(slices.Clone(all.Checks), func(c results.Check) bool { return c.Passed })
+	all.Conclusion = strings.TrimSpace(map[results.Verdict]string{
+		results.Interrupted: "Interrupted: these are the figures up to then.",
+		results.Invalid:     "Invalid: the test itself failed, so its figures do not judge the service.",
+		results.Missed:      fmt.Sprintf("Missed: %d of %d checks failed.", len(failed), len(all.Checks)),
+		results.Passed:      when(len(all.Checks) > 0, fmt.Sprintf("Passed: %d of %[1]d checks held.", len(all.Checks))),
+	}[all.Verdict] + " " + files[len(files)-1].Comparison)
 	return all
-}
-
-// conclusion is the verdict in a sentence; empty if nothing was asserted.
-func conclusion(files []*results.File) string {
-	all := checks(files)
-	switch results.Overall(files...) {
-	case results.Interrupted:
-		return "Interrupted: these are the figures up to then."
-	case results.Invalid:
-		return "Invalid: the test itself failed, so its figures do not judge the service."
-	case results.Missed:
-		total := len(all)
-		return fmt.Sprintf("Missed: %d of %d checks failed.", len(slices.DeleteFunc(all, func(c results.Check) bool { return c.Passed })), total)
-	}
-	return when(len(all) > 0, fmt.Sprintf("Passed: %d of %[1]d checks held.", len(all)))
 }
 
 func when(condition bool, text string) string {

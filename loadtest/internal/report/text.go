@@ -31,23 +31,21 @@ func Text(w io.Writer, files ...*results.File) error {
 		p.line("")
 	}
 
-	lines := errorLines(files)
-	for i, e := range lines {
-		if i == 0 {
-			p.line("Errors")
+	found := findingsOf(files)
+	if found.Errors != nil {
+		p.line("Errors")
+		for _, e := range found.Errors {
+			p.line("  %7d  %s%s", e.Count, when(len(columns) != 1, e.Run+": "), e.Text)
 		}
-		p.line("  %7d  %s%s", e.Count, when(len(columns) != 1, e.Run+": "), e.Text)
-		if i == len(lines)-1 {
-			p.line("")
-		}
+		p.line("")
 	}
-	for _, c := range checks(files) {
+	for _, c := range found.Checks {
 		p.line("%-6s  %s: %s: %s (want %s)", when(c.Passed, "ok")+when(!c.Passed, "MISSED"), c.Run, c.Name, c.Got, c.Want)
 	}
-	for _, problem := range problems(files) {
+	for _, problem := range found.Problems {
 		p.line("INVALID %s", problem)
 	}
-	p.line("%s", strings.TrimSpace(conclusion(files)+" "+files[len(files)-1].Comparison))
+	p.line("%s", found.Conclusion)
 	_, err := io.WriteString(w, strings.TrimRight(p.String(), "\n")+"\n")
 	return err
 }

@@ -109,14 +109,10 @@ func (t *timelines) keys() (keys []key) {
 			keys = append(keys, layer.key)
 		}
 	}
-	if t.retried() {
+	if retried(t.columns) {
 		keys = append(keys, attemptsKey)
 	}
 	return keys
-}
-
-func (t *timelines) retried() bool {
-	return slices.ContainsFunc(t.columns, func(c column) bool { return c.sum.Retries > 0 })
 }
 
 func (t *timelines) outcomes(i int) *plot.Plot {
@@ -131,7 +127,7 @@ func (t *timelines) outcomes(i int) *plot.Plot {
 			p.Add(area(edge, layers[j].Color))
 		}
 	}
-	if t.retried() {
+	if retried(t.columns) {
 		p.Add(line(s.attempts, attemptsKey.Color))
 	}
 	return p
@@ -220,10 +216,7 @@ func (c column) headline() (text string, good bool) {
 		return success(c.requests) + " succeeded", c.requests.SuccessRatio() >= 0.99
 	case worst.Back:
 		return "recovered in " + worst.String(), true
+	default:
+		return strings.Replace(worst.String(), "not in", "not back in", 1), false
 	}
-	last := c.Recovery(len(c.Faults) - 1)
-	if last.Back {
-		return "not back after every fault", false
-	}
-	return strings.Replace(last.String(), "not in", "not back in", 1), false
 }

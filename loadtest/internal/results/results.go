@@ -2,7 +2,7 @@
 //
 // A file keeps the raw timelines, from which reports and verdicts are made
 // later. Every release reads the files of all earlier ones: keys may be added,
-// but any other change needs a new [Version] and a conversion in [Read].
+// but any other change needs a new [Version] and a conversion in [Open].
 package results
 
 import (
@@ -10,7 +10,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"time"
@@ -24,10 +23,7 @@ import (
 // Version is the version of the format that this release writes.
 const Version = 1
 
-const (
-	format  = "headgate-loadtest-results"
-	maxSize = 2 << 30
-)
+const format = "headgate-loadtest-results"
 
 // Kind says how the runs of a file belong together.
 type Kind string
@@ -178,28 +174,23 @@ func (f *File) Label(label string) {
 	}
 }
 
-// Open reads the file at a path.
+// Open reads a file of this or an earlier version.
 func Open(path string) (*File, error) {
-	in, err := os.Open(path)
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	defer in.Close()
-	f, err := Read(in)
+	f, err := decode(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return f, nil
 }
 
-// Read reads a file of this or an earlier version.
-func Read(r io.Reader) (*File, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxSize-1))
+func decode(data []byte) (*File, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, err
-	}
-	if len(data) == maxSize-1 {
-		return nil, errors.New("a results file must be smaller than 2 GiB")
 	}
 	// A value of the wrong type does not stop the decoder, so the version of a
 	// later format is known even if the rest of it does not fit.
@@ -233,7 +224,7 @@ func (f *File) validate() error {
 		return errors.New("there is no run")
 	}
 	for _, r := range f.Runs {
-		if covered := time.Duration(len(r.Timeline)) * engine.BucketWidth; r.Duration < 0 || (covered-r.Duration).Abs() > engine.BucketWidth {
+		if covered := time.Duration(len(r.Timeline)) * engine.BucketWidth; r.Duration < 0 || (covered-r.Duration).Abs() >= engine.BucketWidth {
 			return fmt.Errorf("run %q lasted %v, but its timeline covers %v", r.Name, r.Duration, covered)
 		}
 		for _, fault := range r.Faults {

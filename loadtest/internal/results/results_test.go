@@ -109,7 +109,7 @@ func TestRead(t *testing.T) {
 	require.NoError(t, json.NewEncoder(&b).Encode(f))
 	saved := b.String()
 
-	back, err := Read(strings.NewReader("\ufeff\r\n" + saved + "\r\n"))
+	back, err := decode([]byte("\ufeff\r\n" + saved + "\r\n"))
 	require.NoError(t, err)
 	assert.Equal(t, f, back)
 
@@ -120,7 +120,7 @@ func TestRead(t *testing.T) {
 		strings.Replace(saved, `"duration_ns":3`, `"duration_ns":9`, 1):   "its timeline covers 300ms",
 		strings.Replace(saved, `"first_try":100`, `"first_try":"100"`, 1): "damaged",
 	} {
-		_, err := Read(strings.NewReader(text))
+		_, err := decode([]byte(text))
 		assert.ErrorContains(t, err, want)
 	}
 }

@@ -32,7 +32,8 @@ var (
 	// unpronounceable matches what no word or year holds.
 	unpronounceable = regexp.MustCompile(`(?i)[^aeiouy\d]{6}|\w{21}`)
 	// opaque matches a run that may be generated rather than written.
-	opaque = regexp.MustCompile(`[\w+=-]{20,}`)
+	opaque      = regexp.MustCompile(`[\w+=-]{20,}`)
+	threeDigits = regexp.MustCompile(`(\d\D*){3}`)
 )
 
 // Secrets keeps credentials out of results and reports. Headers, bodies, queries
@@ -154,7 +155,7 @@ func (s *Secrets) redact(text string, guess bool) string {
 		}
 	}
 	for _, at := range opaque.FindAllStringIndex(text, -1) {
-		if guess && digits(text[at[0]:at[1]]) >= 3 {
+		if guess && threeDigits.MatchString(text[at[0]:at[1]]) {
 			hide(at[0], at[1])
 		}
 	}
@@ -172,13 +173,4 @@ func (s *Secrets) redact(text string, guess bool) string {
 // isWord spares prose such as "a bearer token is needed" and "token: expired".
 func isWord(text string) bool {
 	return strings.HasPrefix(text, mask) || len(text) < 12 && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsLower(r) })
-}
-
-func digits(text string) (n int) {
-	for _, r := range text {
-		if unicode.IsDigit(r) {
-			n++
-		}
-	}
-	return n
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -77,10 +78,15 @@ func TestAwaitGivesUp(t *testing.T) {
 	assert.NoError(t, syscall.Kill(p.cmd.Process.Pid, 0))
 }
 
-func TestOtherWorkLeavesOutOurOwn(t *testing.T) {
-	before := ownUserTime()
-	p, err := newBed(t).Start("the loop", Shell("i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done"))
+func TestOtherWorkIsSeenAndOurOwnIsLeftOut(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the system may not tell")
+	}
+	before, otherWork := ownUserTime(), WatchOtherWork()
+	// A child counts as other work until it has ended.
+	p, err := newBed(t).Start("the loop", Shell("while :; do :; done"))
 	require.NoError(t, err)
-	require.NoError(t, p.Wait(t.Context()))
+	require.Eventually(t, func() bool { return otherWork() > 0.05 }, time.Minute, 200*time.Millisecond)
+	p.Kill()
 	assert.GreaterOrEqual(t, ownUserTime()-before, p.cmd.ProcessState.UserTime()*9/10)
 }
