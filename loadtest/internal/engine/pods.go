@@ -238,12 +238,13 @@ func (r *Request) effect() outbound.Effect {
 var errAttempt = errors.New("the attempt failed")
 
 func (v verdict) forPolicy() outbound.Result {
-	result := outbound.Result{Outcome: outbound.Failed, Err: errAttempt, RetryAfter: v.retryAfter}
 	kind := v.outcome.Kind()
+	result := outbound.Result{Outcome: outbound.Failed, Err: errAttempt, RetryAfter: v.retryAfter}
 	switch {
 	case kind == OK || kind == Declined || kind == Unexpected:
 		return outbound.Result{Outcome: outbound.Answered}
 	case v.mayHaveRun:
+		result.Overloaded = kind == Refused && v.outcome.Detail() != "http_503" // a plain 503 is a fault, as in httpmw
 	case kind == Refused:
 		result.Outcome, result.OutOfTime = outbound.Refused, wire.OutOfTime(v.outcome.Detail())
 	default:

@@ -164,6 +164,12 @@ func TestOutboundCallersHonourTheHint(t *testing.T) {
 	})
 }
 
+func TestOnlyARequestToSlowDownIsOverload(t *testing.T) {
+	for status, want := range map[int]bool{http.StatusTooManyRequests: true, http.StatusServiceUnavailable: false, http.StatusBadGateway: false} {
+		assert.Equal(t, want, judgeHTTPStatus(status).forPolicy().Overloaded, status)
+	}
+}
+
 func TestRetriesAndFates(t *testing.T) {
 	full, declined := provenRefusal("queue_full"), judgeResponse(&http.Response{StatusCode: http.StatusNotFound})
 	for _, tc := range []struct {
