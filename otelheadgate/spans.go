@@ -8,9 +8,10 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/stats"
-	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/headgate-go/headgate/decision"
 	"github.com/headgate-go/headgate/internal/series"
@@ -84,14 +85,20 @@ func ClientHandler(tracing stats.Handler) stats.Handler { return clientHandler{t
 type clientHandler struct{ stats.Handler }
 
 func (h clientHandler) HandleRPC(ctx context.Context, event stats.RPCStats) {
-	if end, ok := event.(*stats.End); ok && trace.SpanFromContext(ctx).IsRecording() {
-		annotateAttempt(ctx, end.Error)
+	if span := trace.SpanFromContext(ctx); span.IsRecording() {
+		switch event := event.(type) {
+		case *stats.Begin:
+			annotateAttempt(ctx, span)
+		case *stats.InTrailer:
+			// Not End, whose error is nil if the refusal came before the
+			// request had been written.
+			annotateRefusal(span, event.Trailer)
+		}
 	}
-	h.Handler.HandleRPC(ctx, event) // on End, this ends the span
+	h.Handler.HandleRPC(ctx, event)
 }
 
-func annotateAttempt(ctx context.Context, err error) {
-	span := trace.SpanFromContext(ctx)
+func annotateAttempt(ctx context.Context, span trace.Span) {
 	span.SetAttributes(priorityKey.String(priority.FromContext(ctx).String()))
 	md, _ := metadata.FromOutgoingContext(ctx)
 	for _, value := range md.Get(wire.Attempt) {
@@ -99,8 +106,16 @@ func annotateAttempt(ctx context.Context, err error) {
 			span.SetAttributes(attemptKey.Int(n))
 		}
 	}
-	for _, detail := range status.Convert(err).Details() {
-		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == wire.RefusedDomain {
+}
+
+func annotateRefusal(span trace.Span, trailer metadata.MD) {
+	var answer status.Status
+	if encoded := trailer["grpc-status-details-bin"]; len(encoded) != 1 || proto.Unmarshal([]byte(encoded[0]), &answer) != nil {
+		return
+	}
+	for _, detail := range answer.GetDetails() {
+		var info errdetails.ErrorInfo
+		if detail.UnmarshalTo(&info) == nil && info.GetDomain() == wire.RefusedDomain {
 			span.SetAttributes(resultKey.String("refused"), reasonKey.String(info.GetReason()))
 		}
 	}

@@ -21,7 +21,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/grpc/interop/grpc_testing"
 
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/decision"
@@ -117,8 +117,16 @@ func TestSpansOfOtelhttp(t *testing.T) {
 		"server: attempt=2 priority=critical result=admitted route=GET /items/{id}")
 }
 
+type emptyService struct {
+	grpc_testing.UnimplementedTestServiceServer
+}
+
+func (emptyService) EmptyCall(_ context.Context, request *grpc_testing.Empty) (*grpc_testing.Empty, error) {
+	return request, nil
+}
+
 func TestSpansOfOtelgrpc(t *testing.T) {
-	const refusedSpan = "server: attempt=1 priority=critical reason=queue_full result=refused route=/shop.Stock/Get"
+	const refusedSpan = "server: attempt=1 priority=critical reason=queue_full result=refused route=/grpc.testing.TestService/EmptyCall"
 	for name, withTap := range map[string]bool{"with the tap": true, "interceptors only": false} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -126,16 +134,15 @@ func TestSpansOfOtelgrpc(t *testing.T) {
 				"internal: headgate.call attempts=2 dependency=stock priority=critical result=answered",
 				"client: attempt=1 priority=critical reason=queue_full result=refused",
 				"client: attempt=2 priority=critical",
-				"server: attempt=2 priority=critical result=admitted route=/shop.Stock/Get",
+				"server: attempt=2 priority=critical result=admitted route=/grpc.testing.TestService/EmptyCall",
 			}
 			config := grpcmw.Config{OnDecision: r.onDecision, Trusted: func(context.Context) bool { return true }}
 			options := grpcmw.ServerOptions(r.ctrl, config)
 			if !withTap {
-				options, want = []grpc.ServerOption{grpc.ChainStreamInterceptor(grpcmw.StreamServerInterceptor(r.ctrl, config))}, append(want, refusedSpan)
+				options, want = []grpc.ServerOption{grpc.ChainUnaryInterceptor(grpcmw.UnaryServerInterceptor(r.ctrl, config))}, append(want, refusedSpan)
 			}
-			server := grpc.NewServer(append(options,
-				grpc.StatsHandler(otelgrpc.NewServerHandler(otelgrpc.WithTracerProvider(r.provider))),
-				grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error { return stream.SendMsg(new(emptypb.Empty)) }))...)
+			server := grpc.NewServer(append(options, grpc.StatsHandler(otelgrpc.NewServerHandler(otelgrpc.WithTracerProvider(r.provider))))...)
+			grpc_testing.RegisterTestServiceServer(server, emptyService{})
 			listener, err := net.Listen("tcp", "127.0.0.1:0")
 			require.NoError(t, err)
 			go func() { _ = server.Serve(listener) }()
@@ -147,7 +154,8 @@ func TestSpansOfOtelgrpc(t *testing.T) {
 			defer conn.Close()
 
 			ctx, task := r.provider.Tracer("test").Start(priority.NewContext(t.Context(), priority.Critical), "task")
-			require.NoError(t, conn.Invoke(ctx, "/shop.Stock/Get", new(emptypb.Empty), new(emptypb.Empty)))
+			_, err = grpc_testing.NewTestServiceClient(conn).EmptyCall(ctx, new(grpc_testing.Empty))
+			require.NoError(t, err)
 			task.End()
 			r.expect(t, want...)
 		})
