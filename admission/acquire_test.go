@@ -98,7 +98,7 @@ func TestFullQueueMakesWayForHigherPriority(t *testing.T) {
 }
 
 func TestWaitsAreBounded(t *testing.T) {
-	for maxWait, want := range map[time.Duration]time.Duration{30 * ms: 30 * ms, 0: 5 * time.Second, time.Minute: time.Minute} {
+	for maxWait, want := range map[time.Duration]time.Duration{30 * ms: 30 * ms, 0: 30 * time.Second, time.Minute: time.Minute} {
 		inBubble(t, Config{MaxConcurrency: 1, MaxWait: maxWait}, func(t *testing.T, c *Controller) {
 			defer mustAcquire(t, c, Request{}).Release(Succeeded)
 			start, queued := time.Now(), 0

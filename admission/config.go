@@ -16,16 +16,16 @@ type Config struct {
 	// The default is Enforce.
 	Mode Mode
 	// MaxConcurrency is a hard ceiling on the requests that hold a slot at
-	// once, over all groups. The adaptive limits work below it. Only
-	// [Permit.Resume] can pass it. With a ceiling, every request takes the
-	// controller's lock. The default is no ceiling.
+	// once, over all groups. The adaptive limits work below it. With a
+	// ceiling, every request takes the controller's lock. The default is no
+	// ceiling.
 	MaxConcurrency int
 	// MaxQueue bounds the number of waiting requests in each group. The
-	// default is 4,096, or the requests of one second if that is more.
+	// default is 65,536.
 	MaxQueue int
-	// MaxWait is how long a request may wait. By default that follows the
-	// service's own latency, and is short during an overload, which makes
-	// refusals quicker and cheaper than any fixed value does.
+	// MaxWait is how long a request may wait. By default it waits as long as
+	// its caller does, up to 30 s or 100 latencies, and only briefly once an
+	// overload is proven. A fixed value replaces both.
 	MaxWait time.Duration
 	// CPUThreshold is the share of the CPU allowance, above 0 and up to 1,
 	// beyond which a rising share of low-priority requests is refused. The

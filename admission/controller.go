@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"runtime"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/headgate-go/headgate/internal/pacer"
-	"github.com/headgate-go/headgate/priority"
+	"github.com/headgate-go/headgate/internal/engine"
+	"github.com/headgate-go/headgate/internal/netpoll"
 )
 
 // Controller admits, queues and refuses the requests of one process. Create it
@@ -29,33 +29,20 @@ type Controller struct {
 	stopOnce       sync.Once
 	closeOnce      sync.Once
 
-	parker  *pacer.Parker
+	parker  *netpoll.Parker
 	wake    chan struct{} // tells the supervisor to look again
 	stopped sync.WaitGroup
 	cpu     cpuReader
-	log     journal
+	log     logQueue
 
-	mu     sync.Mutex
-	config Config
-	groups []*group
-	forced *Reason
-	closed bool
-
+	// mu is never held while user code runs. Only the log queue's lock is taken under it.
+	mu         sync.Mutex
+	engine     *engine.Engine
+	config     Config
+	groups     []*group
+	pressure   engine.Pressure
+	closed     bool
 	supervised bool // the supervisor is running
-	asleep     bool // it waits for its timer or for wake
-	lastActive time.Time
-	pulse      pacer.Pulse
-	pacing     bool
-	lastShort  time.Time // when a round last left waiters behind for want of CPU
-	floodUntil time.Time
-	round      pacer.Round
-	cpus       int
-	turn       int // which group goes first among equals
-
-	state       state
-	refused     [priority.Count][ReasonCount]uint64
-	wouldRefuse [priority.Count][ReasonCount]uint64
-	waits       waitHistogram
 }
 
 // New returns a controller, or an error that names each nonsensical field. It
@@ -65,7 +52,7 @@ func New(config Config) (*Controller, error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	parker, err := pacer.NewParker()
+	parker, err := netpoll.NewParker()
 	if err != nil {
 		return nil, fmt.Errorf("admission: %w", err)
 	}
@@ -74,11 +61,11 @@ func New(config Config) (*Controller, error) {
 		parker:   parker,
 		stopping: make(chan struct{}),
 		wake:     make(chan struct{}, 1),
-		cpus:     runtime.GOMAXPROCS(0),
 	}
+	c.engine = engine.New(driver{c}, rand.Uint64())
 	c.named.Store(&map[string]*group{})
 	c.root = c.addGroupLocked("")
-	c.applyLocked(time.Now())
+	c.applyLocked()
 	return c, nil
 }
 
@@ -98,34 +85,25 @@ func (c *Controller) Update(config Config) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if config.Mode != c.config.Mode {
-		for _, g := range c.groups {
-			g.gate.Lift()
-		}
-		c.state.clear()
-	}
 	c.config = config
-	c.applyLocked(time.Now())
-	c.logLocked(slog.LevelInfo, "admission: settings changed",
+	c.applyLocked()
+	driver{c}.Log(slog.LevelInfo, "admission: settings changed",
 		slog.String("mode", config.Mode.String()), slog.Int("max_concurrency", config.MaxConcurrency),
 		slog.Int("max_queue", config.MaxQueue), slog.Duration("max_wait", config.MaxWait),
 		slog.Float64("cpu_threshold", c.cpuThresholdLocked()))
 	return nil
 }
 
-// applyLocked brings the groups and the waiters in line with the settings.
-func (c *Controller) applyLocked(now time.Time) {
+// applyLocked brings the engine and the fast path in line with the settings.
+func (c *Controller) applyLocked() {
 	c.mode.Store(uint32(c.config.Mode))
-	c.pacing = c.pacing && c.config.Mode == Enforce
-	c.applyCPURuleLocked()
-	for _, g := range c.groups {
-		c.configureLocked(g)
-	}
+	c.pressLocked()
+	c.publishLocked() // the ceiling needs the count of fast requests
+	c.engine.Configure(time.Now(), engine.Settings{
+		Mode: engine.Mode(c.config.Mode), MaxConcurrency: c.config.MaxConcurrency,
+		MaxQueue: c.config.MaxQueue, MaxWait: c.config.MaxWait,
+	})
 	c.publishLocked()
-	c.dispatchLocked(now)
-	for _, g := range c.groups {
-		g.gate.Trim(now)
-	}
 }
 
 func (c *Controller) cpuThresholdLocked() float64 {
@@ -147,12 +125,12 @@ func (c *Controller) CountIgnoredHeader() { c.ignoredHeaders.Add(1) }
 // in any mode, until undo is called. It is meant for tests of the code around
 // a controller.
 func (c *Controller) RefuseAll(reason Reason) (undo func()) {
-	force := func(reason *Reason) {
+	force := func(reason engine.Reason) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.forced = reason
+		c.engine.RefuseAll(reason)
 		c.publishLocked()
 	}
-	force(new(min(reason, Closed)))
-	return func() { force(nil) }
+	force(engine.Reason(min(reason, ReasonCount-1) + 1))
+	return func() { force(engine.None) }
 }

@@ -1,16 +1,20 @@
 package admission
 
 import (
-	"math/rand/v2"
+	"log/slog"
+	"runtime"
 	"sync"
 	"time"
 
-	"github.com/headgate-go/headgate/priority"
 	"github.com/headgate-go/headgate/shed"
 )
 
-// survey is how often the CPU is read and the slower figures are updated.
-const survey = 100 * time.Millisecond
+const (
+	// readCPUEvery is one period of a CPU quota.
+	readCPUEvery = 100 * time.Millisecond
+	// cpuLogHold keeps CPU use that hovers at the threshold from flooding the log.
+	cpuLogHold = 5 * time.Second
+)
 
 // cpuReader shares one meter between the supervisor and Stats.
 type cpuReader struct {
@@ -18,6 +22,10 @@ type cpuReader struct {
 	sample  func(now time.Time, allowance float64) shed.Reading
 	last    time.Time
 	reading shed.Reading
+
+	// These say what has been logged, and are guarded by the controller's lock.
+	lastAbove time.Time // zero while use is under the threshold
+	warned    bool
 }
 
 func (r *cpuReader) read(now time.Time, allowance float64) shed.Reading {
@@ -26,28 +34,44 @@ func (r *cpuReader) read(now time.Time, allowance float64) shed.Reading {
 	if r.sample == nil {
 		r.sample = shed.NewMeter().Sample
 	}
-	if now.Sub(r.last) >= survey/2 || (allowance > 0 && allowance != r.reading.Allowance) {
+	if now.Sub(r.last) >= readCPUEvery/2 || (allowance > 0 && allowance != r.reading.Allowance) {
 		r.reading, r.last = r.sample(now, allowance), now
 	}
 	return r.reading
 }
 
-func (c *Controller) applyCPURuleLocked() {
-	c.state.cpuShare = 0
-	if c.config.Mode != Off {
-		c.state.cpuShare = shed.Share(c.state.cpu.Use, c.cpuThresholdLocked())
+// measureCPU gives the engine a fresh reading.
+func (c *Controller) measureCPU(now time.Time) {
+	reading, cpus := c.cpu.read(now, c.Config().CPUAllowance), runtime.GOMAXPROCS(0)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pressure.CPUUse, c.pressure.CPUs = reading.Use, cpus
+	c.pressLocked()
+	if reading.Err != nil && !c.cpu.warned {
+		c.cpu.warned = true
+		driver{c}.Log(slog.LevelWarn, "admission: CPU use cannot be read, so the CPU rule is off", slog.String("cause", reading.Err.Error()))
 	}
-	if sheds := c.state.cpuShare > 0; c.cpuSheds.Load() != sheds {
-		c.cpuSheds.Store(sheds)
-	}
+	c.logCPULocked(now)
 }
 
-// heavyTier is the tier of a tenant that has had about 4% of the recent service.
-const heavyTier = 4
+func (c *Controller) pressLocked() {
+	if c.pressure.CPUShare = 0; c.config.Mode != Off {
+		c.pressure.CPUShare = shed.Share(c.pressure.CPUUse, c.cpuThresholdLocked())
+	}
+	c.engine.SetPressure(c.pressure)
+}
 
-// cpuRuleLocked reports whether the CPU rule refuses a request. It leaves light
-// tenants to the queue, so that they do not pay for a heavy one.
-func (c *Controller) cpuRuleLocked(level uint8, tier int) bool {
-	return int(level) == priority.Low.Index() && (tier < 0 || tier >= heavyTier) &&
-		c.state.cpuShare > 0 && rand.Float64() < c.state.cpuShare
+func (c *Controller) logCPULocked(now time.Time) {
+	log := func(message string) {
+		driver{c}.Log(slog.LevelInfo, message, slog.Float64("use", c.pressure.CPUUse), slog.Float64("threshold", c.cpuThresholdLocked()))
+	}
+	switch wasAbove := !c.cpu.lastAbove.IsZero(); {
+	case c.pressure.CPUShare > 0:
+		if c.cpu.lastAbove = now; !wasAbove {
+			log("admission: CPU is above the threshold for low priority")
+		}
+	case wasAbove && (now.Sub(c.cpu.lastAbove) >= cpuLogHold || !c.supervised):
+		c.cpu.lastAbove = time.Time{}
+		log("admission: CPU is back under the threshold")
+	}
 }

@@ -8,41 +8,35 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/headgate-go/headgate/internal/gate"
+	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/priority"
 )
 
 // A healthy group admits most requests on a fast path that takes no lock and
 // reads no clock: it only counts them, in shards. A random sample takes the
-// tracked path, under the controller's lock, and is all that the limit finder
-// needs. When requests may have to wait, all of them take the tracked path.
+// tracked path, through the engine and under the controller's lock. When
+// requests may have to wait, all of them take the tracked path.
 type group struct {
-	ctrl   *Controller
-	name   string
-	slots  sync.Pool
-	shards []tally
-	dealt  atomic.Uint32 // shards handed to slots so far
+	ctrl    *Controller
+	name    string
+	records sync.Pool
+	shards  []tally
+	dealt   atomic.Uint32 // shards handed to records so far
 
 	// A request takes the fast path if a random number has any of these bits.
 	fastBits atomic.Uint32
-	// counted says that the end of a fast request may let a waiter in.
-	counted atomic.Bool
+	hint     atomic.Int64 // the middle of the range of retry hints
 
 	_       [cacheLine]byte
 	tracked tally
 
 	// The rest is guarded by the controller's lock.
-	gate    gate.Gate[*slot]
-	streams int
+	state    *engine.Group
+	strained bool // as last published
 	// adopted counts the fast requests that became tracked. Their ends are
 	// counted in tracked, not in the shards.
-	adopted      uint64
-	fastFinished uint64 // as of the last recount
-	lastAdmitted uint64 // as of the last tick
-	sampleBits   uint32
-	demand       demand
+	adopted uint64
 }
 
 const (
@@ -108,83 +102,71 @@ func (c *Controller) newGroup(name string) *group {
 }
 
 func (c *Controller) addGroupLocked(name string) *group {
-	g := &group{ctrl: c, name: name, shards: make([]tally, min(4*runtime.GOMAXPROCS(0), maxShards))}
-	// The pool tends to give a slot back to the CPU that last used it, so a
-	// slot's shard stays in that CPU's cache.
-	g.slots.New = func() any {
-		s := &slot{group: g, shard: &g.shards[g.dealt.Add(1)%uint32(len(g.shards))]}
-		s.request.Owner = s
-		return s
+	g := &group{ctrl: c, name: name, state: c.engine.AddGroup(name), shards: make([]tally, min(4*runtime.GOMAXPROCS(0), maxShards))}
+	// The pool tends to give a record back to the CPU that last used it, so a
+	// record's shard stays in that CPU's cache.
+	g.records.New = func() any {
+		r := &record{group: g, shard: &g.shards[g.dealt.Add(1)%uint32(len(g.shards))]}
+		r.request.Owner = r
+		return r
 	}
-	g.gate.Refuse = func(now time.Time, s *slot, cause gate.Cause) { c.dismissLocked(now, s, reasonFor(cause)) }
-	c.configureLocked(g)
+	g.hint.Store(int64(g.state.RetryHint()))
 	c.groups = append(c.groups, g)
 	slices.SortFunc(c.groups, func(a, b *group) int { return strings.Compare(a.name, b.name) })
 	return g
 }
 
-func (c *Controller) configureLocked(g *group) {
-	g.gate.MaxQueue, g.gate.MaxWait = c.config.MaxQueue, c.config.MaxWait
-	g.gate.Watching = c.config.Mode != Enforce
-}
-
 // publishLocked tells the fast path of each group what it may do.
 func (c *Controller) publishLocked() {
-	enforce := c.config.Mode == Enforce
-	shut := c.forced != nil || (enforce && (c.closed || c.pacing || c.config.MaxConcurrency > 0))
-	strained := shut || c.cpuSheds.Load()
+	sheds := c.pressure.CPUShare > 0
+	strained := sheds
 	for _, g := range c.groups {
-		counted := shut || g.gate.Limit() > 0 || g.gate.Waiting() > 0
-		strained = strained || counted
-		g.gate.Paced = c.pacing
+		g.strained = c.engine.Strained(g.state)
+		strained = strained || g.strained
+		var bits uint32 // without the supervisor, the next request has to start it
 		switch {
-		case counted:
-			g.setFastBits(0)
+		case g.strained:
 		case c.config.Mode == Off:
-			g.setFastBits(math.MaxUint32)
+			bits = math.MaxUint32
 		case c.supervised:
-			g.setFastBits(g.sampleBits)
-		default:
-			g.setFastBits(0) // the next request has to start the supervisor
+			bits = uint32(g.state.Stride() - 1)
 		}
-		if g.counted.Load() != counted {
-			g.counted.Store(counted)
-			g.recountLocked(time.Now())
+		store(&g.fastBits, bits)
+		store(&g.hint, int64(g.state.RetryHint()))
+		if g.state.Untracked = 0; c.config.MaxConcurrency > 0 {
+			g.state.Untracked = g.untrackedLocked()
 		}
 	}
-	if c.strained.Load() != strained {
-		c.strained.Store(strained)
+	store(&c.cpuSheds, sheds)
+	store(&c.strained, strained)
+}
+
+// syncLocked closes the fast path as soon as the engine needs to see every request.
+func (g *group) syncLocked() {
+	if !g.strained && g.ctrl.engine.Strained(g.state) {
+		g.ctrl.publishLocked()
 	}
 }
 
-// setFastBits spares the CPUs that read the bits a write that changes nothing.
-func (g *group) setFastBits(bits uint32) {
-	if g.fastBits.Load() != bits {
-		g.fastBits.Store(bits)
+// store spares the CPUs that read a value a write that changes nothing.
+func store[T comparable](shared interface {
+	Load() T
+	Store(T)
+}, value T) {
+	if shared.Load() != value {
+		shared.Store(value)
 	}
 }
 
-// recountLocked tells the gate about the fast requests, and returns how many
-// there have been.
-func (g *group) recountLocked(now time.Time) (admitted uint64) {
+// untrackedLocked returns the number of fast requests in flight.
+func (g *group) untrackedLocked() int {
 	// Ends are read before starts, so that the difference is never negative.
-	finished := g.adopted
+	finished, admitted := g.adopted, uint64(0)
 	for i := range g.shards {
 		finished += g.shards[i].totalFinished()
 	}
 	for i := range g.shards {
 		admitted += g.shards[i].totalAdmitted()
 	}
-	g.gate.Untracked(now, int(admitted-finished), int(finished-g.fastFinished))
-	g.fastFinished = finished
-	return admitted
-}
-
-// tickLocked reports whether the group has had anything to do since its last tick.
-func (g *group) tickLocked(now time.Time, elapsed time.Duration) (active bool) {
-	admitted := g.recountLocked(now) + g.tracked.totalAdmitted()
-	fresh := admitted - g.lastAdmitted
-	g.lastAdmitted, g.sampleBits = admitted, gate.SampleBits(fresh, elapsed)
-	g.gate.Tick(now)
-	return fresh > 0 || g.gate.Busy()
+	return int(admitted - finished)
 }

@@ -154,7 +154,7 @@ type logbook struct {
 	messages []string
 }
 
-func (*logbook) Enabled(context.Context, slog.Level) bool { return true }
+func (*logbook) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
 func (l *logbook) WithAttrs([]slog.Attr) slog.Handler     { return l }
 func (l *logbook) WithGroup(string) slog.Handler          { return l }
 

@@ -179,7 +179,7 @@ func TestUnreadableCPUWarnsOnceAndShedsNothing(t *testing.T) {
 		assert.Less(t, s.success("before"), 0.5)
 
 		cpu.Store(&shed.Reading{Err: errors.New("cpu.stat is gone")})
-		time.Sleep(2 * survey)
+		time.Sleep(2 * readCPUEvery)
 		s.offer("after", 100, 3*time.Second, always(Request{Priority: priority.Low}))
 		assert.InDelta(t, 1, s.success("after"), 0)
 		assert.Equal(t, []string{

@@ -5,9 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/headgate-go/headgate/internal/gate"
-	"github.com/headgate-go/headgate/internal/limit"
-	"github.com/headgate-go/headgate/internal/pacer"
+	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/internal/wire"
 )
 
@@ -15,14 +13,14 @@ import (
 // copied and used from any goroutine, also after Release, when it does nothing.
 // The zero Permit does nothing.
 type Permit struct {
-	slot   *slot
+	record *record
 	use    uint64
 	waited time.Duration
 }
 
-// slot is the record of one request. Slots are reused, so that admitting
+// record is the state of one request. Records are reused, so that admitting
 // allocates nothing.
-type slot struct {
+type record struct {
 	// state is the number of the current use, which is even, plus trackedBit.
 	// Release moves it on to the next use, and so disarms every copy of the permit.
 	state atomic.Uint64
@@ -31,13 +29,9 @@ type slot struct {
 	level uint8
 
 	// The rest serves the tracked path, under the controller's lock.
-	hold    hold
-	granted bool   // the answer to a waiter; if not,
-	reason  Reason // this is why
-	epoch   uint32
-	ration  *pacer.Ration // if it started in a paced round
-	request gate.Request[*slot]
-	answer  chan struct{}
+	request engine.Request
+	decided chan struct{} // gets a value when the request leaves the queue
+	resumed chan struct{} // is closed when a Resume may return
 }
 
 const (
@@ -45,132 +39,99 @@ const (
 	nextUse    = 2
 )
 
-// hold says what a tracked request holds.
-type hold uint8
-
-const (
-	running  hold = iota // a slot
-	paused               // nothing, for now
-	detached             // nothing, for good
-)
+// Wake implements [engine.Owner]. A request leaves the queue once, so the send
+// finds room in the channel.
+func (r *record) Wake() {
+	if r.resumed == nil {
+		r.decided <- struct{}{}
+		return
+	}
+	close(r.resumed)
+	r.resumed = nil
+}
 
 // Release ends the request and lets the next one in. Only the first call counts.
 func (p Permit) Release(outcome Outcome) {
-	s := p.slot
-	if s == nil {
+	r := p.record
+	if r == nil {
 		return
 	}
 	outcome = min(outcome, Abandoned)
-	g := s.group
-	if !s.state.CompareAndSwap(p.use, p.use+nextUse) {
-		p.releaseTracked(outcome)
+	g := r.group
+	if r.state.CompareAndSwap(p.use, p.use+nextUse) {
+		r.shard.finished[r.level][outcome].Add(1)
+		g.records.Put(r)
 		return
 	}
-	s.shard.finished[s.level][outcome].Add(1)
-	g.slots.Put(s)
-	if g.counted.Load() {
-		c, now := g.ctrl, time.Now()
-		c.mu.Lock()
-		g.recountLocked(now)
-		c.dispatchLocked(now)
-		c.mu.Unlock()
-	}
-}
-
-var ends = [OutcomeCount]limit.End{
-	Succeeded: limit.Done, Declined: limit.Declined, Failed: limit.Failed, Abandoned: limit.Abandoned,
-}
-
-func (p Permit) releaseTracked(outcome Outcome) {
-	s := p.slot
-	if s.state.Load() != p.use|trackedBit {
+	if r.state.Load() != p.use|trackedBit {
 		return
 	}
-	g, now := s.group, time.Now()
-	g.ctrl.mu.Lock()
-	if !s.state.CompareAndSwap(p.use|trackedBit, p.use+nextUse) {
-		g.ctrl.mu.Unlock()
-		return
+	c, now := g.ctrl, time.Now()
+	c.mu.Lock()
+	first := r.state.CompareAndSwap(p.use|trackedBit, p.use+nextUse)
+	if first {
+		g.tracked.finished[r.level][outcome].Add(1)
+		c.engine.Finish(now, &r.request, engine.Outcome(outcome))
+		g.syncLocked()
 	}
-	g.tracked.finished[s.level][outcome].Add(1)
-	s.endLocked(now, ends[outcome])
-	g.ctrl.mu.Unlock()
-	g.slots.Put(s)
-}
-
-// endLocked gives up all that a tracked request holds.
-func (s *slot) endLocked(now time.Time, end limit.End) {
-	if s.ration != nil {
-		s.ration.End(s.epoch)
-		s.ration = nil
-	}
-	s.vacateLocked(now, end)
-	s.group.streams--
-	s.group.ctrl.dispatchLocked(now)
-}
-
-// vacateLocked gives up the slot, if one is held, and counts a stream instead.
-func (s *slot) vacateLocked(now time.Time, end limit.End) {
-	if s.hold == running {
-		s.group.gate.Finish(now, &s.request, end)
-		s.group.streams++
+	c.mu.Unlock()
+	if first {
+		g.records.Put(r)
 	}
 }
-
-// Detach gives up the slot for good: the request goes on as an open stream and
-// leaves no latency sample. Release is still owed.
-func (p Permit) Detach() { p.change(detached) }
-
-// Responded is Detach for a stream that has sent its first message. The time
-// until now counts as the request's latency.
-func (p Permit) Responded() { p.change(detached) }
-
-// Idle is for a stream that has sent nothing for a while, and may be a
-// subscription with no event yet. It stops counting against
-// [Config.MaxConcurrency].
-func (p Permit) Idle() { p.change(detached) }
 
 // Waited returns how long the request waited in the queue.
 func (p Permit) Waited() time.Duration { return p.waited }
 
-// Pause gives up the slot while the request waits on a slow client. The
-// request then leaves no latency sample.
-func (p Permit) Pause() { p.change(paused) }
+// Detach gives up the slot for good: the request goes on as an open stream and
+// leaves no latency sample. Release is still owed.
+func (p Permit) Detach() { p.move(engine.Streaming, false) }
 
-// Resume takes a slot again after Pause. It does not wait for one, even above
-// the ceiling; later requests wait instead.
-func (p Permit) Resume() { p.change(running) }
+// Responded is Detach for a stream that has sent its first message. The time
+// until now counts as the request's latency.
+func (p Permit) Responded() { p.move(engine.Streaming, true) }
 
-func (p Permit) change(to hold) {
-	s := p.slot
-	if s == nil {
-		return
+// Idle is for a stream that has sent nothing for a while, and may be a
+// subscription with no event yet. It stops counting against
+// [Config.MaxConcurrency], and its caller's leaving is no sign of overload.
+func (p Permit) Idle() { p.move(engine.Silent, false) }
+
+// Pause gives up the slot while the request waits on a slow client. The pause
+// is left out of its latency.
+func (p Permit) Pause() { p.move(engine.Pausing, false) }
+
+// Resume takes a slot again after Pause. Under [Config.MaxConcurrency] it waits
+// for one, ahead of all new requests. It never waits for the adaptive limit.
+func (p Permit) Resume() {
+	if resumed := p.move(engine.Running, false); resumed != nil {
+		<-resumed
 	}
-	g, now := s.group, time.Now()
-	g.ctrl.mu.Lock()
-	defer g.ctrl.mu.Unlock()
-	switch {
-	case to != running && s.state.CompareAndSwap(p.use, p.use|trackedBit):
-		g.gate.Classify(&s.request, gate.Class{})
+}
+
+// move returns a channel to wait on if the request has to wait for the phase.
+func (p Permit) move(to engine.Phase, responded bool) (resumed chan struct{}) {
+	r := p.record
+	if r == nil {
+		return nil
+	}
+	g, now := r.group, time.Now()
+	c := g.ctrl
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if to != engine.Running && r.state.CompareAndSwap(p.use, p.use|trackedBit) {
 		g.adopted++
-		g.streams++
-		if g.counted.Load() {
-			g.recountLocked(now)
-		}
-	case s.state.Load() != p.use|trackedBit, s.hold == detached:
-		return
-	case to == paused:
-		s.vacateLocked(now, limit.Paused)
-	case to == detached:
-		s.vacateLocked(now, limit.Withdrawn)
-	case s.hold == paused:
-		g.gate.Resume(now, &s.request)
-		g.streams--
-	default:
-		return
+		c.engine.Adopt(g.state, &r.request)
 	}
-	s.hold = to
-	g.ctrl.dispatchLocked(now)
+	switch {
+	case r.state.Load() != p.use|trackedBit:
+		return nil
+	case responded:
+		c.engine.Respond(now, &r.request)
+		g.syncLocked()
+	case c.engine.Move(now, &r.request, to) == engine.Resuming && r.resumed == nil:
+		r.resumed = make(chan struct{})
+	}
+	return r.resumed
 }
 
 // permitContext holds its permit in place, which saves an allocation.
@@ -204,8 +165,8 @@ func Detach(ctx context.Context) { fromContext(ctx).Detach() }
 // Stopping returns [Controller.Stopping] for the request that ctx belongs to,
 // or nil, which never delivers, if ctx carries no permit.
 func Stopping(ctx context.Context) <-chan struct{} {
-	if p := fromContext(ctx); p.slot != nil {
-		return p.slot.group.ctrl.Stopping()
+	if p := fromContext(ctx); p.record != nil {
+		return p.record.group.ctrl.Stopping()
 	}
 	return nil
 }

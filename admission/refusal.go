@@ -3,9 +3,10 @@ package admission
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"time"
 
-	"github.com/headgate-go/headgate/internal/gate"
+	"github.com/headgate-go/headgate/internal/engine"
 )
 
 // ErrRefused matches, through [errors.Is], every error that a [Controller]
@@ -28,7 +29,7 @@ const (
 )
 
 // ReasonCount is the number of reasons; they run from 0 to ReasonCount-1.
-const ReasonCount = 7
+const ReasonCount = engine.ReasonCount
 
 // String returns the reason's word, such as "queue_full".
 func (r Reason) String() string {
@@ -37,8 +38,12 @@ func (r Reason) String() string {
 	}[min(r, Closed)]
 }
 
-func reasonFor(cause gate.Cause) Reason {
-	return [...]Reason{gate.TimedOut: QueueTimeout, gate.Full: QueueFull, gate.Expired: Expired, gate.Doomed: Doomed}[cause]
+// refusal returns the error for a refused request. Its hint is spread evenly
+// from half to one and a half times the middle, so that callers who were
+// refused together do not come back together.
+func (g *group) refusal(reason engine.Reason) error {
+	middle := time.Duration(g.hint.Load())
+	return &Refusal{Reason: Reason(reason - 1), RetryAfter: middle/2 + rand.N(middle)}
 }
 
 // Refusal is the error for a request that was not admitted: none of its work

@@ -3,7 +3,7 @@ package admission
 import (
 	"time"
 
-	"github.com/headgate-go/headgate/internal/limit"
+	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/priority"
 )
 
@@ -21,14 +21,14 @@ type Request struct {
 	// unnamed group.
 	Group string
 	// Tenant names on whose behalf the work is done. Within a priority, the
-	// heaviest tenant is refused first. It must rest on verified identity.
-	// Requests without one rank with the lightest.
+	// tenant that uses the most time is refused first. It must rest on verified
+	// identity. Requests without one rank with the lightest.
 	Tenant string
-	// Retry marks a repeated attempt. It waits behind the first attempts of
-	// its priority.
+	// Retry marks a repeated attempt. Under overload it waits behind first
+	// attempts.
 	Retry bool
-	// Stream marks work that is expected to be long-lived. It waits behind
-	// the other work of its priority.
+	// Stream marks work that is expected to be long-lived. Under overload it
+	// waits behind other work.
 	Stream bool
 	// Deadline is when the caller stops waiting, if that is known and sooner
 	// than the context's deadline. It informs admission and cancels nothing.
@@ -41,7 +41,7 @@ type Request struct {
 
 // Bounds on the names that a controller keeps statistics for.
 const (
-	MaxRoutes = limit.MaxRoutes
+	MaxRoutes = engine.MaxRoutes
 	MaxGroups = 64
 )
 
@@ -49,7 +49,7 @@ const (
 type Outcome uint8
 
 // The outcomes. Only work that was done teaches a latency. Failed and abandoned
-// work is evidence of overload if it had run several times as long as usual.
+// work is evidence of overload if it had run longer than usual.
 const (
 	// Succeeded is work that was done and answered.
 	Succeeded Outcome = iota
@@ -63,7 +63,7 @@ const (
 )
 
 // OutcomeCount is the number of outcomes; they run from 0 to OutcomeCount-1.
-const OutcomeCount = 4
+const OutcomeCount = engine.OutcomeCount
 
 // String returns the outcome's name in lower case.
 func (o Outcome) String() string {

@@ -24,7 +24,7 @@ func (c *Controller) Stopping() <-chan struct{} { return c.stopping }
 func (c *Controller) Shutdown(ctx context.Context, grace time.Duration, stop ...func(context.Context) error) error {
 	c.draining.Store(true)
 	c.mu.Lock()
-	c.logLocked(slog.LevelInfo, "admission: draining", slog.Duration("grace", grace))
+	driver{c}.Log(slog.LevelInfo, "admission: draining", slog.Duration("grace", grace))
 	c.mu.Unlock()
 	select {
 	case <-time.After(grace):
@@ -43,22 +43,18 @@ func (c *Controller) Shutdown(ctx context.Context, grace time.Duration, stop ...
 func (c *Controller) tellStreams() { c.stopOnce.Do(func() { close(c.stopping) }) }
 
 // Close refuses the waiting requests and, in Enforce mode, all later ones,
-// fails Wait in any mode, and
-// ends the controller's goroutine. Permits that are out stay valid. A second
-// Close is harmless.
+// fails Wait in any mode, and ends the controller's goroutine. Permits that are
+// out stay valid. A second Close is harmless.
 func (c *Controller) Close() (err error) {
 	c.closeOnce.Do(func() {
 		c.draining.Store(true)
 		c.tellStreams()
 
 		c.mu.Lock()
-		now := time.Now()
-		c.closed, c.pacing = true, false
-		for _, g := range c.groups {
-			g.gate.Clear(now, func(s *slot) { c.dismissLocked(now, s, Closed) })
-		}
+		c.closed = true
+		c.engine.Close(time.Now())
 		c.publishLocked()
-		c.wakeLocked()
+		driver{c}.Hurry()
 		c.mu.Unlock()
 
 		c.stopped.Wait()

@@ -1,9 +1,12 @@
 package admission
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/priority"
 	"github.com/headgate-go/headgate/shed"
 )
@@ -62,12 +65,12 @@ type GroupStats struct {
 	// Limit is the adaptive concurrency limit; 0 means that none is imposed.
 	Limit            int
 	InFlight, Queued int
-	// LIFO is set while a queue stands, so that the newest waiter goes first.
+	// LIFO is set while the queue is losing waiters, so that the newest goes first.
 	LIFO bool
 	// Latency is the usual time that a request holds its slot; 0 if unknown.
 	Latency time.Duration
-	// State is the state of the adaptive limit, one of a few fixed words. Why
-	// is a sentence that gives the cause of the last change, with its figures.
+	// State is the state of the adaptive limit: "open", "cautious", "raising",
+	// "lowering" or "holding". Why gives the cause of its last change.
 	State, Why string
 }
 
@@ -102,77 +105,64 @@ type WaitBucket struct {
 	Count uint64
 }
 
-var waitBounds = [...]time.Duration{
-	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond, 10 * time.Millisecond,
-	25 * time.Millisecond, 50 * time.Millisecond, 100 * time.Millisecond, 250 * time.Millisecond,
-	500 * time.Millisecond, time.Second, 2500 * time.Millisecond, 5 * time.Second, 10 * time.Second,
-}
-
-type waitHistogram struct {
-	counts [len(waitBounds) + 1]uint64
-	sum    time.Duration
-}
-
-func (h *waitHistogram) observe(wait time.Duration) {
-	bucket, _ := slices.BinarySearch(waitBounds[:], wait)
-	h.counts[bucket]++
-	h.sum += wait
-}
-
-func (h *waitHistogram) snapshot() Waits {
-	w := Waits{Sum: h.sum, Buckets: make([]WaitBucket, len(waitBounds))}
-	for i, bound := range waitBounds {
-		w.Count += h.counts[i]
-		w.Buckets[i] = WaitBucket{UpTo: bound, Count: w.Count}
+func waitsOf(counted engine.Waits) Waits {
+	w := Waits{Sum: counted.Sum}
+	for i, count := range counted.Counts {
+		if w.Count += count; i < len(engine.WaitBounds) {
+			w.Buckets = append(w.Buckets, WaitBucket{UpTo: engine.WaitBounds[i], Count: w.Count})
+		}
 	}
-	w.Count += h.counts[len(waitBounds)]
 	return w
 }
 
-// Stats returns a snapshot. It takes the controller's lock for a moment, so
-// call it for a scrape or a page, not for each request.
+// Stats returns a snapshot, and changes nothing. It takes the controller's lock
+// for a moment, so call it for a scrape or a page, not for each request.
 func (c *Controller) Stats() Stats {
-	now := time.Now()
-	cpu := c.cpu.read(now, c.Config().CPUAllowance)
+	cpu := c.cpu.read(time.Now(), c.Config().CPUAllowance)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.supervised {
-		c.checkPulseLocked(now)
-	}
-	observing := c.config.Mode == Observe
 	s := Stats{
 		Mode:           c.config.Mode,
-		Overloaded:     c.state.overloaded.on || (observing && c.state.deepBacklog.on),
-		Pacing:         c.pacing || (observing && c.state.backlog.on),
+		Overloaded:     c.engine.Overloaded(),
+		Pacing:         c.engine.Pacing(),
 		Draining:       !c.Ready(),
 		CPU:            cpu,
 		CPUThreshold:   c.cpuThresholdLocked(),
-		CPUShedShare:   c.state.cpuShare,
-		Refused:        c.refused,
-		WouldRefuse:    c.wouldRefuse,
+		CPUShedShare:   c.pressure.CPUShare,
+		Refused:        c.engine.Refused,
+		WouldRefuse:    c.engine.WouldRefuse,
 		IgnoredHeaders: c.ignoredHeaders.Load(),
-		Waits:          c.waits.snapshot(),
+		Waits:          waitsOf(c.engine.Waits),
 		Load:           min(cpu.Use, 1),
 	}
 	for _, g := range c.groups {
-		g.recountLocked(now)
-		g.addCountsTo(&s)
-		s.InFlight += g.gate.InFlight()
-		s.Queued += g.gate.Waiting()
-		s.Streams += g.streams
-		if c.supervised {
-			s.Load = max(s.Load, g.demand.load)
-		}
-		s.Groups = append(s.Groups, GroupStats{
-			Name: g.name, Limit: g.gate.Limit(), InFlight: g.gate.InFlight(), Queued: g.gate.Waiting(),
-			LIFO: g.gate.Standing(), Latency: g.gate.Latency(),
-		})
+		g.addToLocked(&s)
 	}
+	slices.SortStableFunc(s.Routes, func(a, b RouteStats) int {
+		return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.Name, b.Name))
+	})
 	return s
 }
 
-func (g *group) addCountsTo(s *Stats) {
+func (g *group) addToLocked(s *Stats) {
+	status := g.state.Status()
+	stats := GroupStats{
+		Name: status.Name, InFlight: status.InFlight + g.untrackedLocked(), Queued: status.Queued,
+		LIFO: status.Standing, Latency: status.Latency, State: status.State.String(), Why: status.Why,
+	}
+	if s.Mode == Enforce {
+		stats.Limit = status.Limit
+	}
+	s.Groups = append(s.Groups, stats)
+	s.InFlight, s.Queued, s.Streams = s.InFlight+stats.InFlight, s.Queued+stats.Queued, s.Streams+status.Streams
+	s.Load = max(s.Load, status.Load)
+	for r := range g.state.Routes {
+		s.Routes = append(s.Routes, RouteStats{
+			Group: status.Name, Name: r.Name, Latency: r.Latency, Baseline: r.Baseline,
+			Limited: r.Limited && s.Mode == Enforce, Busy: r.Busy, Finished: r.Finished, Refused: r.Refused,
+		})
+	}
 	g.tracked.addTo(s)
 	for i := range g.shards {
 		g.shards[i].addTo(s)

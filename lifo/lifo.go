@@ -1,17 +1,16 @@
-// Package lifo provides a queue that is first in, first out until it stands,
-// and last in, first out while it does.
+// Package lifo provides a queue that is first in, first out until it loses
+// entries, and last in, first out while it does.
 //
 // A queue is there to absorb bursts, and for a burst arrival order is the fair
-// one. A queue that never drains is different: served in order, every entry
-// waits until its caller has all but given up. Serving the newest first, and
-// dropping the old ones early, keeps the answers that are given quick.
+// one. A queue that is longer than its callers' patience is different: served in
+// order, every entry waits until its caller has all but given up. Serving the
+// newest first, and dropping the old ones early, keeps the answers quick.
 //
 // Most programs want package admission, which runs these queues for them.
 //
-// The idea is the adaptive LIFO of Ben Maurer's "Fail at Scale". It departs from
-// it in how a standing queue is recognised: not by a fixed delay, which suits
-// only one speed of service, but by steady growth, by losses, or by a wait that
-// is long for the service's own latency.
+// The idea is the adaptive LIFO of Ben Maurer's "Fail at Scale". There a fixed
+// delay turns the queue round, which suits only one speed of service and drops
+// work that could have waited. Here only losses do; see [Mode].
 //
 // A Queue starts no goroutine and reads no clock: it is handed the time. Every
 // operation takes constant time and allocates nothing. It is not safe for
@@ -33,19 +32,28 @@ type Entry[T any] struct {
 // Waited returns the time from the entry's last Push until now.
 func (e *Entry[T]) Waited(now time.Time) time.Duration { return max(now.Sub(e.since), 0) }
 
+// Older returns the entry that was pushed before this one, or nil.
+func (e *Entry[T]) Older() *Entry[T] { return e.older }
+
 // Queue is an adaptive queue. The zero value is empty and ready. It stays
 // first in, first out unless [Queue.Review] is called.
 type Queue[T any] struct {
 	oldest, newest *Entry[T]
 	length         int
-	trend          trend
+	policy
 }
 
 // Len returns the number of entries.
 func (q *Queue[T]) Len() int { return q.length }
 
+// Mode returns how the queue is being served.
+func (q *Queue[T]) Mode() Mode { return q.mode }
+
+// Patience returns the wait at which the queue last turned round.
+func (q *Queue[T]) Patience() time.Duration { return q.patience }
+
 // Standing reports whether the queue is serving the newest entry first.
-func (q *Queue[T]) Standing() bool { return q.trend.standing }
+func (q *Queue[T]) Standing() bool { return q.mode != FIFO }
 
 // Oldest returns the entry that has waited longest, or nil.
 func (q *Queue[T]) Oldest() *Entry[T] { return q.oldest }
@@ -71,52 +79,81 @@ func (q *Queue[T]) Push(now time.Time, e *Entry[T]) {
 	}
 	q.newest = e
 	q.length++
-	q.trend.arrived++
+	q.arrived++
 }
 
 // Pop removes and returns the entry to serve next, or nil if there is none.
 func (q *Queue[T]) Pop() *Entry[T] {
 	e := q.Next()
 	if e != nil {
-		q.unlink(e)
-		q.trend.served++
+		q.Take(e)
 	}
 	return e
 }
 
-// Drop removes an entry that will not be served, and reports whether it was in
-// the queue.
-func (q *Queue[T]) Drop(now time.Time, e *Entry[T]) bool {
+// Take removes an entry that is being served, in turn or not, and reports
+// whether it was in the queue.
+func (q *Queue[T]) Take(e *Entry[T]) bool {
 	if e.queue != q {
 		return false
 	}
 	q.unlink(e)
-	// An entry that gives up almost at once says more about its caller than
-	// about the queue.
-	if e.Waited(now) >= 2*minPatience {
-		q.trend.lost++
-	} else {
-		q.trend.arrived--
+	q.serve(q.length == 0)
+	return true
+}
+
+// Drop removes an entry that will not be served, and reports whether it was in
+// the queue. An entry that gives up while others have waited longer, or within
+// half a latency, had an impatient caller, and is not counted as a loss.
+func (q *Queue[T]) Drop(now time.Time, e *Entry[T]) bool {
+	if e.queue != q {
+		return false
+	}
+	waited, longest := e.Waited(now), q.oldest.Waited(now)
+	q.unlink(e)
+	if waited+minPatience >= longest && waited >= max(q.latency/2, minPatience) {
+		q.Lose()
 	}
 	return true
 }
 
-// TurnAway records an arrival that was refused without being pushed, so that
-// the queue still sees the whole demand.
+// Lose records a loss that Drop has not counted, such as an entry that was
+// served too late for its caller.
+func (q *Queue[T]) Lose() { q.lose(q.length) }
+
+// TurnAway records an arrival that was refused without being pushed.
 func (q *Queue[T]) TurnAway() {
-	q.trend.arrived++
-	q.trend.lost++
+	q.arrived++
+	q.Lose()
 }
 
-// Review decides whether the queue stands. Call it every few milliseconds while
+// Bypass records an arrival that was served at once, without being pushed.
+func (q *Queue[T]) Bypass() {
+	q.arrived++
+	q.serve(true)
+}
+
+// Stand turns a queue that is first in, first out round, ahead of any loss. It is
+// for an owner who knows from elsewhere how long callers wait.
+func (q *Queue[T]) Stand(now time.Time, patience time.Duration) {
+	if q.mode == FIFO {
+		q.stand(now, patience)
+	}
+}
+
+// Review changes the mode if that is due. Call it every few milliseconds while
 // the queue has entries or stands. Latency is the time that serving an entry
 // usually takes, or zero if that is unknown.
 func (q *Queue[T]) Review(now time.Time, latency time.Duration) {
-	var longest time.Duration
-	if q.oldest != nil {
-		longest = q.oldest.Waited(now)
+	q.review(now, latency, q.LongestWait(now), q.length)
+}
+
+// LongestWait returns how long the oldest entry has waited, or 0.
+func (q *Queue[T]) LongestWait(now time.Time) time.Duration {
+	if q.oldest == nil {
+		return 0
 	}
-	q.trend.review(now, latency, q.length, longest)
+	return q.oldest.Waited(now)
 }
 
 func (q *Queue[T]) unlink(e *Entry[T]) {
@@ -134,19 +171,5 @@ func (q *Queue[T]) unlink(e *Entry[T]) {
 	q.length--
 }
 
-const minPatience = 5 * time.Millisecond
-
-// ShortPatience returns how long an entry of a standing queue should wait, for
-// a service with the given usual latency and throughput a second: a fifth of a
-// latency, and at least 5 ms. A service that finishes little gets up to four
-// latencies, so that it finds an entry when it is ready for one.
-func ShortPatience(latency time.Duration, throughput float64) time.Duration {
-	threeTurns := min(3*float64(time.Second)/throughput, 4*float64(latency))
-	return min(max(latency/5, time.Duration(threeTurns), minPatience), LongPatience(latency))
-}
-
-// LongPatience returns how long an entry should wait through a burst: 50
-// latencies, between 2 s and a minute.
-func LongPatience(latency time.Duration) time.Duration {
-	return min(max(50*min(latency, time.Minute), 2*time.Second), time.Minute)
-}
+// Newest returns the entry that was pushed last, or nil.
+func (q *Queue[T]) Newest() *Entry[T] { return q.newest }

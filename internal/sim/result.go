@@ -23,7 +23,8 @@ const (
 // Attempt is one try at one request.
 type Attempt struct {
 	Sent, Took time.Duration
-	Limit      int32 // when it was sent
+	Work       time.Duration // on a worker, or else on a CPU
+	Limit      int32         // when it was sent
 	Flow       uint8
 	Level      int8
 	Retry      bool
@@ -34,6 +35,8 @@ type Attempt struct {
 type Result struct {
 	From, To time.Duration
 	Attempts []Attempt
+	// Locks counts the calls to the engine in the whole run.
+	Locks int
 }
 
 // Between keeps the attempts sent in a span of time.
@@ -41,7 +44,7 @@ func (r Result) Between(from, to time.Duration) Result {
 	first := func(at time.Duration) int {
 		return sort.Search(len(r.Attempts), func(i int) bool { return r.Attempts[i].Sent >= at })
 	}
-	return Result{from, to, r.Attempts[first(from):first(to)]}
+	return Result{From: from, To: to, Attempts: r.Attempts[first(from):first(to)]}
 }
 
 // Since keeps the attempts sent from a time on.
@@ -77,11 +80,36 @@ func (r Result) Count(fate Fate) (n int) {
 	return n
 }
 
-// Success returns the share of the attempts that were served in time.
-func (r Result) Success() float64 { return float64(r.Count(Served)) / float64(len(r.Attempts)) }
+// Success returns the share of the attempts that were served in time, or 1 of none.
+func (r Result) Success() float64 {
+	return 1 - float64(len(r.Attempts)-r.Count(Served))/float64(max(len(r.Attempts), 1))
+}
 
 // Goodput returns the attempts served in time, a second.
 func (r Result) Goodput() float64 { return float64(r.Count(Served)) / (r.To - r.From).Seconds() }
+
+// Useful returns the mean number of workers or CPUs whose work went to answers
+// in time, over the answers given in a span of time.
+func (r Result) Useful(from, to time.Duration) float64 {
+	var work time.Duration
+	for _, a := range r.Attempts {
+		if end := a.Sent + a.Took; a.Fate == Served && end >= from && end < to {
+			work += a.Work
+		}
+	}
+	return work.Seconds() / (to - from).Seconds()
+}
+
+// Delay returns the mean time that the served attempts took beyond their work.
+func (r Result) Delay() time.Duration {
+	var sum time.Duration
+	for _, a := range r.Attempts {
+		if a.Fate == Served {
+			sum += a.Took - a.Work
+		}
+	}
+	return sum / time.Duration(max(r.Count(Served), 1))
+}
 
 // P99 returns the 99th percentile of the time that the served attempts took.
 func (r Result) P99() time.Duration {
@@ -116,7 +144,7 @@ func (r Result) Recovery(after time.Duration) (took time.Duration, recovered boo
 
 // String is a timeline, for the message of a failed test.
 func (r Result) String() string {
-	const rows = 40
+	const rows = 8
 	var b strings.Builder
 	step := (r.To - r.From) / rows
 	for from := r.From; step > 0 && from+step <= r.To; from += step {

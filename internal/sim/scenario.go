@@ -1,9 +1,10 @@
-// Package sim runs the real limit finder and queue against a model server on
-// virtual time, for scenarios too long, too fast or too many for sockets.
+// Package sim runs the real engine in a model server on virtual time, for
+// scenarios too long, too large or too many for sockets.
 //
-// The model is a pool of workers with a first in, first out line in front, as a
-// connection pool or a lock has. It has no CPU, so it says nothing of pacing.
-// A run is a pure function of its [Scenario], but for the hashing of tenants.
+// The model has CPUs with a Go-like scheduler and network poll (machine.go), one
+// bottleneck behind the handler (backend.go), and callers (run.go). The engine is
+// told nothing that a real server could not know. A run is a pure function of its
+// [Scenario], but for the hashing of tenants.
 package sim
 
 import (
@@ -11,6 +12,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/priority"
 )
 
@@ -18,40 +20,82 @@ import (
 type Scenario struct {
 	Seed     uint64
 	Duration time.Duration
-	// Bare leaves the gate out.
-	Bare bool
+	// Bare leaves the engine out. Otherwise it runs in Mode, and enforces from
+	// EnforceAt if that is set.
+	Bare      bool
+	Mode      engine.Mode
+	EnforceAt time.Duration
+	// Trace, if set, gets the engine's log.
+	Trace func(line string)
 
-	// Workers is the size of the pool; 0 means no bound.
-	Workers int
-	// Crowding makes work slower by this share for each request that waits for
-	// the pool, as contention for a lock does.
-	Crowding float64
-	// Heedful handlers leave the pool's line when their caller gives up.
-	Heedful bool
+	// CPUs is GOMAXPROCS; with 0, nothing takes CPU time. Hogs is the number of
+	// goroutines that compute all the time.
+	CPUs, Hogs int
 	// The process is stopped from PauseAt for PauseFor.
 	PauseAt, PauseFor time.Duration
 
+	Backend
 	Flows []Flow
 }
 
-// Flow is an open-loop stream of requests.
+// Backend is a pool of workers with a first in, first out line in front, as a
+// connection pool or a lock has.
+type Backend struct {
+	// Workers is the size of the pool; 0 means no bound.
+	Workers int
+	// Heedful handlers leave the line when their caller gives up.
+	Heedful bool
+	// Crowding makes work slower by this share for each poolful that waits
+	// beyond the first, up to five times, as contention for a lock does.
+	Crowding float64
+	// Commit makes it a group commit, which serves up to Workers requests in one
+	// piece of work. PerRow is the share of its time that grows with its size.
+	Commit bool
+	PerRow float64
+	// No work ends from StallAt for StallFor.
+	StallAt, StallFor time.Duration
+}
+
+// Flow is a stream of requests.
 type Flow struct {
 	Route  string
 	Tenant func(*rand.Rand) string
 	// Level picks each request's priority; nil means [Mix].
 	Level func(*rand.Rand) priority.Level
-	// Rate is the mean number of Poisson arrivals a second, and Service the
-	// time that a request takes once it has a worker.
+	// Rate is the mean number of Poisson arrivals a second. From ClumpAt on,
+	// they come Clump at a time, at the same mean rate.
 	Rate    Schedule
-	Service Service
-	// Clump makes each arrival this many requests at once.
-	Clump int
-	// Aside requests do not use the pool.
+	Clump   int
+	ClumpAt time.Duration
+	// Job, if it has workers, replaces Rate.
+	Job Job
+
+	// A handler waits Upload for its client, computes for half of Compute, spends
+	// Service on a worker, and computes for the other half.
+	Upload, Compute time.Duration
+	Service         Service
+	// Aside requests spend their Service without a worker.
 	Aside bool
-	// Timeout is how long a caller waits for an attempt, and Retries how often
-	// it repeats a failed one, at once.
+	// Hanging is the share of requests that wait until their caller leaves.
+	Hanging Schedule
+	// Stream requests send their first message as soon as they have a worker.
+	Stream bool
+	// Calls, if set, is a request that the handler sends to its own server, in
+	// place of its Service.
+	Calls *Flow
+
+	// Timeout is how long a caller waits for an attempt, and Untold says that it
+	// sends no deadline. Retries is how often it repeats a failed attempt, at once.
 	Timeout time.Duration
+	Untold  bool
 	Retries int
+}
+
+// Job is a closed loop: from Start, each worker sends its next call when the
+// last has ended, until Calls have been made.
+type Job struct {
+	Start          time.Duration
+	Workers, Calls int
 }
 
 // Schedule is a figure that changes over a run.
@@ -88,6 +132,17 @@ func LogNormal(mean time.Duration) Service {
 	const meanOverMedian = 1.623 // with that cap
 	return func(_ time.Duration, r *rand.Rand) time.Duration {
 		return min(scale(mean, math.Exp(r.NormFloat64())/meanOverMedian), 10*mean)
+	}
+}
+
+// Cached takes the given time on average: a third of it nine times in ten, and
+// otherwise seven times as long.
+func Cached(mean time.Duration) Service {
+	return func(_ time.Duration, r *rand.Rand) time.Duration {
+		if r.IntN(10) == 0 {
+			return 7 * mean
+		}
+		return mean / 3
 	}
 }
 

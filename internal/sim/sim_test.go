@@ -40,7 +40,7 @@ func (s server) capacity() float64 { return float64(s.workers) / s.mean.Seconds(
 
 // under returns a scenario whose load is a share of the capacity.
 func (s server) under(load Schedule, duration time.Duration) Scenario {
-	return Scenario{Duration: duration, Workers: s.workers, Flows: []Flow{{
+	return Scenario{Duration: duration, Backend: Backend{Workers: s.workers}, Flows: []Flow{{
 		Route:   "work",
 		Rate:    func(at time.Duration) float64 { return load(at) * s.capacity() },
 		Service: s.service(s.mean),
@@ -61,11 +61,6 @@ func forSeeds(t *testing.T, seeds uint64, s Scenario, check func(t *testing.T, r
 			}
 		})
 	}
-}
-
-func bare(s Scenario) Result {
-	s.Bare = true
-	return Run(s)
 }
 
 func TestOverloadOnEveryScale(t *testing.T) {
@@ -266,7 +261,7 @@ func TestCriticalOutwaitsALimitThatWentTooHigh(t *testing.T) {
 
 func TestCapacityThatFallsWhenCrowded(t *testing.T) {
 	s := pool.under(Steady(0.45).Then(2*second, 3), 10*second)
-	s.Crowding = 0.02
+	s.Crowding = 0.16
 	forSeeds(t, 4, s, func(t *testing.T, r Result) {
 		assert.GreaterOrEqual(t, r.Since(2*second).Goodput()/pool.capacity(), 0.9)
 		assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995)
@@ -293,7 +288,7 @@ func TestStormEnds(t *testing.T) {
 func TestBurstsAreAbsorbed(t *testing.T) {
 	s := pool.under(Steady(0.3), 30*second)
 	s.Flows[0].Timeout = 2 * second
-	s.Flows = append(s.Flows, Flow{Route: "work", Rate: Steady(0.5), Clump: 200, Service: Fixed(9 * ms), Timeout: 2 * second})
+	s.Flows = append(s.Flows, Flow{Route: "work", Rate: Steady(100), Clump: 200, Service: Fixed(9 * ms), Timeout: 2 * second})
 	forSeeds(t, 4, s, func(t *testing.T, r Result) { assert.InDelta(t, 1, r.Success(), 0) })
 }
 

@@ -1,0 +1,410 @@
+// Package engine decides which requests start, wait or are refused.
+//
+// It has no clock, lock or goroutine: a driver hands it the time with each call
+// and never makes two calls at once. Package admission drives it in a server,
+// and package sim on virtual time. docs/internals.md describes the design.
+//
+// Four principles shape it:
+//
+//  1. Waiting is not losing. Nothing is refused that could still be answered in
+//     time, until losses have shown an overload (package lifo).
+//  2. Start from the safe side. A first limit is generous, and only losses start
+//     the search for a tight one (limiter.go).
+//  3. A limit must earn its place. It applies to the routes whose answers show a
+//     queue behind the handler (baseline.go, group.go), and a step that costs
+//     throughput is taken back.
+//  4. Share by cost. Routes and tenants are ranked by the time that they use
+//     (usage.go), and so is a paced round (pacing.go).
+package engine
+
+import (
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	"github.com/headgate-go/headgate/priority"
+)
+
+// Mode says how much the engine does, as in package admission.
+type Mode uint8
+
+// The modes.
+const (
+	Enforce Mode = iota
+	Observe
+	Off
+)
+
+// Settings are as in admission.Config.
+type Settings struct {
+	Mode                     Mode
+	MaxConcurrency, MaxQueue int
+	MaxWait                  time.Duration
+}
+
+// Driver is what the engine asks of the code that runs it. Its methods must not
+// block or call the engine.
+type Driver interface {
+	// Hurry asks for the next Tick now.
+	Hurry()
+	// Log reports a change of state.
+	Log(level slog.Level, message string, attrs ...slog.Attr)
+}
+
+// Engine holds the state of admission for one process.
+type Engine struct {
+	driver   Driver
+	settings Settings
+	forced   Reason
+	closed   bool
+
+	groups   []*Group
+	lanes    []*lane // by rank
+	resuming []*Request
+	watch    watchList
+	pacer    pacer
+	pressure Pressure
+	random   *rand.Rand
+
+	lastTick, lastActive time.Time
+	reported             reported
+	Counts
+}
+
+// New returns an engine with default settings and no groups.
+func New(driver Driver, seed uint64) *Engine {
+	return &Engine{driver: driver, random: rand.New(rand.NewPCG(seed, 0)), pressure: Pressure{CPUs: 1}}
+}
+
+// Configure changes the settings, and brings the waiters in line with them.
+func (e *Engine) Configure(now time.Time, s Settings) {
+	e.settings = s
+	e.dispatch(now)
+	for _, g := range e.groups {
+		e.trim(now, g, e.maxQueue())
+	}
+}
+
+// RefuseAll refuses every later request for the reason, or stops that if it is None.
+func (e *Engine) RefuseAll(reason Reason) { e.forced = reason }
+
+// Close refuses the waiters and, while it enforces, all later requests.
+func (e *Engine) Close(now time.Time) {
+	e.closed = true
+	for _, l := range e.lanes {
+		for l.queue.Len() > 0 {
+			e.drop(now, l.queue.Oldest().Value, Closed)
+		}
+	}
+	e.dispatch(now)
+}
+
+func (e *Engine) enforcing() bool { return e.settings.Mode == Enforce && !e.closed }
+
+// Arrive starts, queues or refuses a request, and returns its phase: Running,
+// Waiting or Done. The owner of a waiting request is woken exactly once.
+func (e *Engine) Arrive(now time.Time, g *Group, r *Request, c Class) Phase {
+	l := e.classify(now, g, r, c)
+	if c.Kind == Consumer && e.enforcing() {
+		g.restrain(now, r.route)
+		l = e.laneFor(r, c.Kind)
+	}
+	reason := e.bar(r, c, l)
+	switch {
+	case reason != None:
+	case e.startsAtOnce(now, r, l):
+		l.queue.Bypass()
+		r.charge()
+		e.start(now, r)
+	default:
+		reason = e.enqueue(now, r, l)
+	}
+	if reason != None {
+		e.refuse(r, reason)
+	}
+	return r.phase
+}
+
+// Screen returns the reason for which Arrive is sure to refuse a request, and
+// counts the refusal. After None, nothing has been counted.
+func (e *Engine) Screen(now time.Time, g *Group, c Class) Reason {
+	r := new(Request)
+	l := e.classify(now, g, r, c)
+	reason := e.barDead(c, l)
+	if reason == None && g.waiting > 0 && !e.startsAtOnce(now, r, l) {
+		reason = e.turnAway(l)
+	}
+	if reason != None {
+		e.refuse(r, reason)
+	}
+	return reason
+}
+
+func (e *Engine) classify(now time.Time, g *Group, r *Request, c Class) *lane {
+	e.checkLag(now)
+	e.lastActive = now
+	*r = Request{
+		Owner: r.Owner, Due: r.Due, Left: r.Left,
+		level: uint8(c.Level.Index()), retry: c.Kind == Retry, weight: float32(max(c.Weight, 1)),
+		group: g, route: g.route(c), tenant: g.tenants.mark(c.Tenant),
+	}
+	return e.laneFor(r, c.Kind)
+}
+
+// bar applies the rules that do not depend on the queue or the limit.
+func (e *Engine) bar(r *Request, c Class, l *lane) Reason {
+	if reason := e.barDead(c, l); reason != None || c.Kind == Consumer {
+		return reason
+	}
+	reason := c.Dead
+	if reason == None && e.shedsForCPU(r) {
+		reason = CPU
+	}
+	if e.settings.Mode == Enforce {
+		return reason
+	}
+	if reason == None && e.reported.overloaded && r.verdict(e.lastActive) == Doomed {
+		reason = Doomed
+	}
+	if e.settings.Mode == Observe && reason != None && reason != Canceled {
+		e.WouldRefuse[r.level][reason-1]++
+	}
+	return None
+}
+
+// barDead refuses work that nobody can use. A consumer is refused in any mode,
+// or its loop could not end.
+func (e *Engine) barDead(c Class, l *lane) Reason {
+	switch {
+	case e.forced != None:
+		return e.forced
+	case e.settings.Mode != Enforce && c.Kind != Consumer:
+		return None
+	case e.closed:
+		return Closed
+	case c.Dead != None && e.pacer.flooded(e.lastActive):
+		l.queue.TurnAway() // it was lost in the sockets, which are a queue too
+	}
+	return c.Dead
+}
+
+// shedsForCPU applies the CPU rule. It leaves light tenants to the queue, so
+// that they do not pay for a heavy one.
+func (e *Engine) shedsForCPU(r *Request) bool {
+	return int(r.level) == priority.Low.Index() && e.pressure.CPUShare > 0 &&
+		(r.tenant == mark{} || r.group.tenants.tier(r.tenant) >= heavyTier) && e.random.Float64() < e.pressure.CPUShare
+}
+
+func (e *Engine) refuse(r *Request, reason Reason) {
+	r.Reason = reason
+	e.Refused[r.level][reason-1]++
+	r.route.refused++
+	if reason == QueueTimeout || reason == QueueFull || reason == CPU || r.group.standing {
+		r.group.load.offer(r)
+	}
+}
+
+func (e *Engine) start(now time.Time, r *Request) {
+	r.group.load.offer(r)
+	r.group.load.admitted += float64(r.weight)
+	r.group.sampled += float64(r.weight)
+	e.pacer.spend(now, r.route)
+	e.move(now, r, Running)
+}
+
+// Cancel refuses a request whose caller has left. It may be waiting, or may have
+// been started and not have done any work yet.
+func (e *Engine) Cancel(now time.Time, r *Request, reason Reason) {
+	switch r.phase {
+	case Waiting:
+		e.drop(now, r, reason)
+	case Running:
+		r.lane.queue.Lose()
+		e.move(now, r, Done)
+		e.refuse(r, reason)
+		e.dispatch(now)
+	}
+}
+
+// Finish ends an admitted request, learns from it, and starts the next.
+func (e *Engine) Finish(now time.Time, r *Request, outcome Outcome) {
+	if r.route != nil {
+		r.route.finished[outcome] += uint64(r.weight)
+	}
+	e.learn(now, r, outcome)
+	e.move(now, r, Done)
+	e.dispatch(now)
+}
+
+// Adopt makes a record for a request that was admitted without the engine, so
+// that it can be moved. Nothing is learnt from it.
+func (e *Engine) Adopt(g *Group, r *Request) {
+	*r = Request{Owner: r.Owner, group: g, phase: Running}
+	g.inFlight++
+}
+
+// Respond turns a request into an open stream, with the time so far as its latency.
+func (e *Engine) Respond(now time.Time, r *Request) {
+	e.learn(now, r, Succeeded)
+	e.Move(now, r, Streaming)
+}
+
+// Move takes an admitted request to Silent, Pausing, Streaming, or from a pause
+// back to Running. It returns the phase reached. After Resuming, the owner is
+// woken when that phase ends.
+func (e *Engine) Move(now time.Time, r *Request, to Phase) Phase {
+	paused := r.phase == Pausing || r.phase == Paused
+	switch {
+	case r.phase == Streaming, to == Silent && r.phase != Running, to == Running && !paused, to == Pausing && (paused || r.phase == Silent):
+		return r.phase
+	case to == Running && !e.belowCeiling():
+		to = Resuming
+	}
+	e.move(now, r, to)
+	e.dispatch(now)
+	return to
+}
+
+// move changes a request's phase, and keeps every count in step with it.
+func (e *Engine) move(now time.Time, r *Request, to Phase) {
+	from, g := r.phase, r.group
+	r.phase = to
+	g.inFlight += change(from.holdsSlot(), to.holdsSlot())
+	g.streams += change(from.open(), to.open())
+	switch change(from == Resuming, to == Resuming) {
+	case 1:
+		e.resuming = append(e.resuming, r)
+	case -1:
+		e.stopResuming(r)
+	}
+	if r.route == nil {
+		return
+	}
+	switch {
+	case to == Pausing && from == Running:
+		r.paused = now
+	case to == Running && !r.paused.IsZero():
+		r.started, r.paused = r.started.Add(now.Sub(r.paused)), time.Time{}
+	case to == Running:
+		r.started = now
+	}
+	switch change(from.loads(), to.loads()) {
+	case 1:
+		g.enter(r)
+	case -1:
+		g.leave(r)
+	}
+	e.watch.set(r, to.loads() || (to == Waiting && !r.Due.IsZero()))
+}
+
+func change(before, after bool) int {
+	switch {
+	case before == after:
+		return 0
+	case after:
+		return 1
+	}
+	return -1
+}
+
+// learn takes the evidence from a request that has ended or has responded.
+func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
+	if r.route == nil || (r.phase != Running && r.phase != Silent) {
+		return
+	}
+	held := max(now.Sub(r.started), 0)
+	r.route.busy += held * time.Duration(r.weight)
+	r.group.tenants.add(r.tenant, float32(held.Seconds())-r.charged[slots])
+	switch base := &r.route.baseline; {
+	case outcome == Succeeded, outcome == Declined && held >= base.mean/2:
+		r.group.answered(now, r, held, e.enforcing())
+	case outcome == Abandoned, outcome == Failed && base.late(held):
+		e.lose(now, r)
+	}
+}
+
+// lose records, once, that a request's work came too late for its caller. A
+// subscriber who leaves a silent stream has lost nothing.
+func (e *Engine) lose(now time.Time, r *Request) {
+	if r.lost || r.phase != Running {
+		return
+	}
+	r.lost = true
+	if r.Waited >= now.Sub(r.started)/2 && r.Waited > 0 {
+		r.lane.queue.Lose()
+	}
+	r.group.timedOut(now, r, e.enforcing())
+}
+
+// Tick does what depends on time alone. Call it every [TickEvery], and at once
+// after Hurry. If it returns true, wait for a poll of the network, call Polled,
+// and tick again at once.
+func (e *Engine) Tick(now time.Time) (poll bool) {
+	e.checkLag(now)
+	e.pacer.beginRound(now)
+	e.dispatch(now)
+	if elapsed := now.Sub(e.lastTick); elapsed >= TickEvery || elapsed < 0 {
+		e.lastTick, poll = now, true
+		e.scan(now)
+		e.reviewLanes(now, elapsed)
+		for _, g := range e.groups {
+			g.tick(now, elapsed, e.pressure.CPUUse, e.enforcing())
+		}
+		e.dispatch(now)
+		e.report(now)
+	}
+	return e.pacer.await(now, poll, e.NextTick())
+}
+
+// NextTick returns when Tick is due, if it has asked for no poll.
+func (e *Engine) NextTick() time.Time { return e.lastTick.Add(TickEvery) }
+
+// Polled ends the round that the last Tick began.
+func (e *Engine) Polled(now time.Time) { e.pacer.endRound(now, e.pressure.CPUs) }
+
+// Rest reports whether the engine needs no more ticks until the next Arrive.
+func (e *Engine) Rest(now time.Time) bool {
+	if !e.closed && e.settings.Mode != Off {
+		for _, g := range e.groups {
+			if g.waiting > 0 || g.standing || g.limiter.state != Open {
+				e.lastActive = now
+			}
+		}
+		if now.Sub(e.lastActive) < calm {
+			return false
+		}
+	}
+	e.pacer = pacer{}
+	for _, g := range e.groups {
+		g.load, g.stride, g.standing = load{}, 1, false
+	}
+	e.reported.until = time.Time{}
+	e.report(now)
+	return true
+}
+
+// Pressure is what the driver measures of the process.
+type Pressure struct {
+	// CPUs is GOMAXPROCS. CPUUse is the share of the CPU allowance in use, and
+	// CPUShare the share of low-priority requests to refuse for it.
+	CPUs             int
+	CPUUse, CPUShare float64
+}
+
+// SetPressure replaces the measurements.
+func (e *Engine) SetPressure(p Pressure) {
+	p.CPUs = max(p.CPUs, 1)
+	e.pressure = p
+}
+
+func (e *Engine) checkLag(now time.Time) {
+	if e.settings.Mode != Off {
+		e.pacer.checkLag(now)
+	}
+}
+
+// Strained reports whether the group's requests may have to wait or be refused.
+func (e *Engine) Strained(g *Group) bool {
+	return e.forced != None || g.waiting > 0 || (e.settings.Mode != Off && g.limiter.state != Open) ||
+		(e.settings.Mode == Enforce && (e.closed || e.pacer.on || e.settings.MaxConcurrency > 0))
+}

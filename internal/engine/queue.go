@@ -1,0 +1,320 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/headgate-go/headgate/deadline"
+	"github.com/headgate-go/headgate/lifo"
+	"github.com/headgate-go/headgate/priority"
+)
+
+// rank is a place in the order of service under overload; the lowest goes first.
+// From the highest bits down it holds the priority, whether it is a consumer, the
+// tenant's tier, the kind and the route's tier. The last bits keep apart requests
+// that wait for different things, so that none blocks another.
+type rank uint32
+
+const (
+	heldByLimit rank = 1 << iota
+	heldAsLong
+	routeShift, kindShift, tenantShift, consumerShift, levelShift = 2, 6, 8, 12, 13
+)
+
+func (r rank) kind() Kind { return Kind(r >> kindShift & 3) }
+func (r rank) level() int { return priority.Count - 1 - int(r>>levelShift) }
+
+// lane is the queue for one rank of one group. Each lane has its own mode, so
+// requests that the server can keep up with stay in order and patient while
+// those below them are shed.
+type lane struct {
+	group   *Group
+	rank    rank
+	queue   lifo.Queue[*Request]
+	latency time.Duration // of the route that used it last
+	starts  int           // since the last review
+	rate    float64       // of starts, a second
+	used    time.Time
+}
+
+func (e *Engine) laneFor(r *Request, kind Kind) *lane {
+	g, resource := r.group, slots
+	if e.pacer.on {
+		resource = cpu
+	}
+	key := rank(priority.Count-1-int(r.level))<<levelShift | rank(kind)<<kindShift
+	if kind == Consumer {
+		key |= 1 << consumerShift
+	} else {
+		key |= rank(g.tenants.tier(r.tenant))<<tenantShift | rank(g.routeUsage[resource].tier(r.route.mark))<<routeShift
+	}
+	if r.route.limited {
+		key |= heldByLimit
+	}
+	if r.route.long() {
+		key |= heldAsLong
+	}
+	i, found := slices.BinarySearchFunc(e.lanes, key, func(l *lane, key rank) int {
+		return cmp.Or(cmp.Compare(l.rank, key), cmp.Compare(l.group.index, g.index))
+	})
+	if !found {
+		e.lanes = slices.Insert(e.lanes, i, &lane{group: g, rank: key})
+	}
+	l := e.lanes[i]
+	l.used, l.latency = e.lastActive, r.route.recent
+	return l
+}
+
+// startsAtOnce reports whether the limit, the ceiling and pacing all let an
+// arrival start. Room is handed on as it appears, so it takes nobody's turn.
+func (e *Engine) startsAtOnce(now time.Time, r *Request, l *lane) bool {
+	return !e.enforcing() || ((r.group.allows(r.route) || r.group.spares(r.route)) &&
+		e.belowCeiling() && !e.outranked(l) && e.pacer.allows(now, r.route, e.pressure.CPUs))
+}
+
+func (e *Engine) belowCeiling() bool {
+	if e.settings.MaxConcurrency == 0 || !e.enforcing() {
+		return true
+	}
+	inFlight := 0
+	for _, g := range e.groups {
+		inFlight += g.inFlight + g.Untracked
+	}
+	return inFlight < e.settings.MaxConcurrency
+}
+
+// outranked reports whether a higher priority waits for the CPU that a start in
+// this lane would take.
+func (e *Engine) outranked(l *lane) bool {
+	return e.enforcing() && l.rank.level() < e.pacer.waitingLevel
+}
+
+// enqueue queues a request, perhaps in the place of a lower one, or says why not.
+func (e *Engine) enqueue(now time.Time, r *Request, l *lane) Reason {
+	g := r.group
+	g.noteWait(now, r.route)
+	if l.rank.kind() != Consumer {
+		if reason := r.verdict(now); reason != None {
+			return reason
+		}
+		if reason := e.turnAway(l); reason != None {
+			return reason
+		}
+		e.trim(now, g, e.maxQueue()-1)
+	}
+	r.charge()
+	e.push(now, r, l)
+	e.move(now, r, Waiting)
+	if e.pacer.on && g.allows(r.route) && e.belowCeiling() && e.pacer.leaveBehind(0) {
+		e.driver.Hurry()
+	}
+	return None
+}
+
+func (e *Engine) push(since time.Time, r *Request, l *lane) {
+	r.lane, r.entry.Value = l, r
+	l.queue.Push(since, &r.entry)
+	l.group.countWaiter(r, 1)
+}
+
+// turnAway refuses a newcomer that would only wait to be refused. That costs
+// less now than later.
+func (e *Engine) turnAway(l *lane) (reason Reason) {
+	switch g := l.group; {
+	case e.sheds(l) && float64(l.queue.Len()) >= minBacklog+l.rate*max(e.patience(l), e.laneLatency(l)).Seconds():
+		reason = QueueTimeout
+	case g.waiting-g.consumers >= e.maxQueue() && e.lowest(g).rank>>routeShift <= l.rank>>routeShift && (!l.queue.Standing() || l.queue.Len() == 0):
+		reason = QueueFull
+	default:
+		return None
+	}
+	l.queue.TurnAway()
+	return reason
+}
+
+func (e *Engine) maxQueue() int { return cmp.Or(e.settings.MaxQueue, defaultMaxQueue) }
+
+// trim drops a group's lowest waiters until no more than keep are left.
+func (e *Engine) trim(now time.Time, g *Group, keep int) {
+	for g.waiting-g.consumers > keep {
+		e.drop(now, e.lowest(g).queue.Oldest().Value, QueueFull)
+	}
+}
+
+// lowest returns the group's last lane with a waiter that may be shed. There must be one.
+func (e *Engine) lowest(g *Group) *lane {
+	for _, l := range slices.Backward(e.lanes) {
+		if l.group == g && l.queue.Len() > 0 && l.rank.kind() != Consumer {
+			return l
+		}
+	}
+	panic("engine: no waiter to shed")
+}
+
+// dispatch starts the waiters for which there is room.
+func (e *Engine) dispatch(now time.Time) {
+	for len(e.resuming) > 0 && e.belowCeiling() {
+		e.move(now, e.resuming[0], Running)
+	}
+	for _, g := range e.groups {
+		if g.freed {
+			e.releaseFreed(now, g)
+		}
+	}
+	for l := e.nextLane(now); l != nil; l = e.nextLane(now) {
+		r := l.queue.Next().Value
+		if reason := e.overdue(now, r); reason != None {
+			e.drop(now, r, reason)
+			continue
+		}
+		l.queue.Take(&r.entry)
+		l.starts++
+		e.start(now, r)
+		e.dequeued(now, r)
+	}
+}
+
+func (e *Engine) stopResuming(r *Request) {
+	i := slices.Index(e.resuming, r)
+	e.resuming = slices.Delete(e.resuming, i, i+1)
+	r.Owner.Wake()
+}
+
+// nextLane returns the lane whose turn it is, or nil. Under overload that goes by
+// rank alone. Until then everything below High is served in order of arrival, as
+// it would be without admission, and rank only breaks near ties.
+func (e *Engine) nextLane(now time.Time) (best *lane) {
+	e.pacer.waitingLevel = 0
+	if !e.belowCeiling() {
+		return nil
+	}
+	var longest time.Duration
+	for _, l := range e.lanes {
+		if l.queue.Len() == 0 || (best != nil && (l.group.standing || l.rank.kind() == Consumer)) || e.outranked(l) {
+			continue
+		}
+		r, level := l.queue.Next().Value, l.rank.level()
+		strict := l.group.standing || level >= priority.High.Index()
+		switch waited := r.entry.Waited(now); {
+		case e.enforcing() && !l.group.allows(r.route):
+		case e.enforcing() && !e.pacer.allows(now, r.route, e.pressure.CPUs):
+			if !strict {
+				level = 0
+			}
+			if e.pacer.leaveBehind(level) {
+				e.driver.Hurry()
+			}
+		case strict && best == nil:
+			return l
+		case best == nil || float64(waited) > nearTie*float64(longest):
+			best, longest = l, waited
+		}
+	}
+	return best
+}
+
+// releaseFreed moves the waiters of routes that the limit has let go to lanes
+// that it does not hold up.
+func (e *Engine) releaseFreed(now time.Time, g *Group) {
+	g.freed = false
+	var freed []*Request
+	for _, l := range e.lanes {
+		if l.group != g || l.rank&heldByLimit == 0 || l.queue.Len() == 0 {
+			continue
+		}
+		for entry := l.queue.Newest(); entry != nil; entry = entry.Older() {
+			if !entry.Value.route.limited {
+				freed = append(freed, entry.Value)
+			}
+		}
+	}
+	for _, r := range slices.Backward(freed) {
+		r.lane.queue.Take(&r.entry)
+		g.countWaiter(r, -1)
+		e.push(now.Add(-r.entry.Waited(now)), r, e.laneFor(r, r.lane.rank.kind()))
+	}
+}
+
+// overdue returns the reason not to start a waiter whose turn has come, or None.
+func (e *Engine) overdue(now time.Time, r *Request) Reason {
+	if !e.enforcing() || r.lane.rank.kind() == Consumer {
+		return None
+	}
+	left, waited := r.Due.Sub(now), r.entry.Waited(now)
+	switch reason := r.verdict(now); {
+	case reason != None:
+		return reason
+	case !r.Due.IsZero() && left < min(r.route.recent+r.route.recent/8+chance*r.route.baseline.deviation(), waited):
+		return QueueTimeout // the wait has taken the time that it needed
+	case waited > e.patience(r.lane) && (!e.pacer.on || !e.sheds(r.lane)):
+		return QueueTimeout // but a paced waiter had to sit out a round, and the CPU would idle
+	}
+	return None
+}
+
+// verdict applies the deadline rule to a request that has to wait.
+func (r *Request) verdict(now time.Time) Reason {
+	return [...]Reason{deadline.Viable: None, deadline.Doomed: Doomed, deadline.Expired: Expired}[deadline.Judge(now, r.Due, r.route.need())]
+}
+
+func (e *Engine) drop(now time.Time, r *Request, reason Reason) {
+	l := r.lane
+	if l.queue.Drop(now, &r.entry); e.pacer.flooded(now) {
+		l.queue.Lose() // it had waited in the sockets too
+	}
+	r.book(-1)
+	e.move(now, r, Done)
+	e.refuse(r, reason)
+	e.dequeued(now, r)
+}
+
+func (e *Engine) dequeued(now time.Time, r *Request) {
+	r.Waited = r.entry.Waited(now)
+	r.group.countWaiter(r, -1)
+	e.Waits.observe(r.Waited)
+	r.Owner.Wake()
+}
+
+func (e *Engine) sheds(l *lane) bool {
+	return l.queue.Mode() == lifo.Shedding && e.settings.MaxWait == 0
+}
+
+// laneLatency is the time by which a lane's waits are judged: its latency, or a
+// few rounds if other work makes those longer.
+func (e *Engine) laneLatency(l *lane) time.Duration { return max(l.latency, e.pacer.longestRound()) }
+
+func (e *Engine) patience(l *lane) time.Duration {
+	if e.sheds(l) {
+		return lifo.ShortPatience(e.laneLatency(l), l.rate)
+	}
+	return cmp.Or(e.settings.MaxWait, lifo.LongPatience(l.latency))
+}
+
+// reviewLanes updates each lane's mode, drops the waiters whose time is up, and
+// forgets the lanes that are not in use.
+func (e *Engine) reviewLanes(now time.Time, elapsed time.Duration) {
+	for _, g := range e.groups {
+		g.standing, g.losing, g.longestWait = false, false, 0
+	}
+	e.lanes = slices.DeleteFunc(e.lanes, func(l *lane) bool {
+		if l.rank.kind() != Consumer {
+			e.review(now, l, elapsed)
+		}
+		return l.queue.Len() == 0 && !l.queue.Standing() && now.Sub(l.used) > calm+2*l.latency
+	})
+}
+
+func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
+	l.rate = smooth(l.rate, float64(l.starts)/elapsed.Seconds(), elapsed, rateMemory(l.latency))
+	l.starts = 0
+	// A change of limit moves waiters into the handler or holds them back, which
+	// says nothing of whether the lane keeps up.
+	if g := l.group; l.queue.Mode() != lifo.LIFO || l.rank&heldByLimit == 0 || ((g.limiter.state != Raising || g.held > g.limiter.limit) && g.crowd <= g.limiter.limit+g.extra) {
+		l.queue.Review(now, e.laneLatency(l))
+	}
+	l.group.recall(now, l)
+	for patience := e.patience(l); l.queue.Len() > 0 && l.queue.Oldest().Waited(now) >= patience; {
+		e.drop(now, l.queue.Oldest().Value, QueueTimeout)
+	}
+}

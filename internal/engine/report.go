@@ -1,0 +1,117 @@
+package engine
+
+import (
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/headgate-go/headgate/priority"
+)
+
+// Counts run from the engine's creation. Tables are indexed by priority, then by
+// reason less one.
+type Counts struct {
+	Refused, WouldRefuse [priority.Count][ReasonCount]uint64
+	Waits                Waits
+}
+
+// WaitBounds are the upper bounds of all but the last bucket of [Waits].
+var WaitBounds = [...]time.Duration{
+	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond, 10 * time.Millisecond,
+	25 * time.Millisecond, 50 * time.Millisecond, 100 * time.Millisecond, 250 * time.Millisecond,
+	500 * time.Millisecond, time.Second, 2500 * time.Millisecond, 5 * time.Second, 10 * time.Second,
+}
+
+// Waits is a histogram of the time spent in the queue.
+type Waits struct {
+	Counts [len(WaitBounds) + 1]uint64
+	Sum    time.Duration
+}
+
+func (w *Waits) observe(wait time.Duration) {
+	bucket, _ := slices.BinarySearch(WaitBounds[:], wait)
+	w.Counts[bucket]++
+	w.Sum += wait
+}
+
+// reported is what the log has last said of the process.
+type reported struct {
+	overloaded bool
+	until      time.Time // keeps it from flickering
+}
+
+// report logs the changes of state.
+func (e *Engine) report(now time.Time) {
+	// In Observe mode no queue can stand, so a long lag is the sign of a CPU overload.
+	overloaded := e.settings.Mode == Observe && e.pacer.lag >= moment
+	for _, g := range e.groups {
+		overloaded = overloaded || g.standing || g.load.swamped
+		if l := g.limiter; l.state != g.logged.state || l.limit != g.logged.limit {
+			g.logged = l
+			e.driver.Log(slog.LevelDebug, "admission: limit changed", slog.String("group", g.name),
+				slog.String("state", l.state.String()), slog.Int("limit", l.limit), slog.Int("in_flight", g.inFlight),
+				slog.Int("queued", g.waiting), slog.String("why", l.why))
+		}
+	}
+	if overloaded {
+		e.reported.until = now.Add(calm)
+	}
+	if overloaded = now.Before(e.reported.until); overloaded == e.reported.overloaded {
+		return
+	}
+	e.reported.overloaded = overloaded
+	level, message := slog.LevelInfo, "admission: overload ended"
+	if overloaded {
+		level, message = slog.LevelWarn, "admission: overload began"
+	}
+	worst := slices.MaxFunc(e.groups, func(a, b *Group) int { return a.waiting + a.crowd - b.waiting - b.crowd }).Status()
+	e.driver.Log(level, message, slog.Bool("cpu_backlog", e.pacer.on),
+		slog.String("group", worst.Name), slog.Int("limit", worst.Limit), slog.Int("in_flight", worst.InFlight),
+		slog.Int("queued", worst.Queued), slog.Duration("latency", rounded(worst.Latency)), slog.String("why", worst.Why))
+}
+
+// Overloaded reports whether more work has lately arrived than can be done.
+func (e *Engine) Overloaded() bool { return e.reported.overloaded }
+
+// Pacing reports whether the CPU has a backlog.
+func (e *Engine) Pacing() bool { return e.pacer.on }
+
+// GroupStatus is the state of a group.
+type GroupStatus struct {
+	Name, Why                        string
+	State                            State
+	Limit, InFlight, Queued, Streams int
+	Standing                         bool
+	Latency                          time.Duration
+	Load                             float64
+}
+
+// Status returns the state of the group.
+func (g *Group) Status() GroupStatus {
+	return GroupStatus{
+		Name: g.name, Why: g.limiter.why, State: g.limiter.state, Limit: g.limiter.limit + g.extra,
+		InFlight: g.inFlight, Queued: g.waiting, Streams: g.streams,
+		Standing: g.standing, Latency: g.latency, Load: g.load.ratio,
+	}
+}
+
+// RouteStatus is the state of a route.
+type RouteStatus struct {
+	Name                    string
+	Latency, Baseline, Busy time.Duration
+	Limited                 bool
+	Finished                [OutcomeCount]uint64
+	Refused                 uint64
+}
+
+// Routes yields the state of each route that has been used. Consumers are left out.
+func (g *Group) Routes(yield func(RouteStatus) bool) {
+	for i, r := range g.routes {
+		if i == consumerRoute || (r.starts == 0 && r.refused == 0) {
+			continue
+		}
+		if !yield(RouteStatus{r.name, r.recent, r.baseline.mean, r.busy, r.limited, r.finished, r.refused}) {
+			return
+		}
+	}
+}

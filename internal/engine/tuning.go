@@ -1,0 +1,133 @@
+package engine
+
+import "time"
+
+// Spans of time that several parts share.
+const (
+	// TickEvery is fine enough for waits that people notice, and costs under 1% of a CPU.
+	TickEvery = 5 * time.Millisecond
+	// timerNoise is the delay that timers and scheduling add on a healthy server.
+	timerNoise = time.Millisecond
+	// moment outlasts a garbage collection and one period of a CPU quota.
+	moment = 100 * time.Millisecond
+	// calm is how long trouble must have stayed away to be over.
+	calm = time.Second
+)
+
+// Baselines and evidence.
+const (
+	// minBaseline answers give a first idea of a route's latency.
+	minBaseline = 8
+	// A baseline remembers baselineSamples answers, which give its mean within a
+	// tenth, or those of baselineLatencies if that is more. A queue that grows by
+	// 1% of the capacity then outruns it.
+	baselineSamples   = 128
+	baselineLatencies = 100
+	// A sample counts as at most outlier times the baseline, so that one stall does not move it.
+	outlier = 16
+	// recentSamples is the memory of a route's present latency.
+	recentSamples  = 8
+	latencySamples = 32
+	// A rate looks back rateLatencies, so that work that ends in clumps does not make it swing.
+	rateLatencies = 8
+	// enoughEvidence is a score that chance seldom reaches. When it does, the
+	// limit is generous, so the cost is small.
+	enoughEvidence = 6
+	// An answer is in order if it overtook at most one in inOrder of its route's
+	// requests: no more than a pool holds when three times as many wait for it.
+	inOrder = 4
+	// samplesPerTick is how many requests a healthy group needs to see.
+	samplesPerTick = 16
+)
+
+// The limit.
+const (
+	// probe is a step that crosses the knee from a limit with its headroom.
+	probe = 1.5
+	// headroom keeps a tight limit above the knee, so that the bottleneck never idles.
+	headroom = 1.3
+	// maxStep bounds what one trial can cost: half the throughput, or twice the latency.
+	maxStep = 2
+	// chance is the number of standard deviations that are put down to chance.
+	chance = 2
+	// tolerance is a difference too small to spend a trial on.
+	tolerance = 0.15
+	// worthwhile is the least gain in throughput that is worth more latency.
+	worthwhile = 0.03
+	// failing is the share of timeouts at which there is no throughput to protect.
+	failing = 0.9
+	// A window has at least minWindow requests. It goes on until its standard
+	// error is within precision, or it has maxWindow.
+	minWindow = 12
+	maxWindow = 256
+	precision = 0.04
+	// For the usual shapes of latency, the number served side by side is about
+	// parallelPerOvertaken times the mean number that an answer overtakes.
+	parallelPerOvertaken = 2.5
+	// firstRest is the number of windows between the first probes.
+	firstRest = 2
+	// Nothing ending for stallLatencies is a stall.
+	stallLatencies = 4
+	// Rests and stalls double at most maxDoublings times.
+	maxDoublings = 7
+	// minLimit lets a second request be ready when the first ends.
+	minLimit = 2
+	maxLimit = 1 << 24
+)
+
+// The queue.
+const (
+	// MaxRoutes bounds the routes that a group tells apart.
+	MaxRoutes = 512
+	// defaultMaxQueue bounds memory, and is far beyond any burst that is served in time.
+	defaultMaxQueue = 1 << 16
+	// minBacklog is the number of waiters that a shedding lane may always hold.
+	minBacklog = 2
+	// A lower rank goes first if it has waited nearTie times as long.
+	nearTie = 1.1
+	// tiers is the number of ranks by usage: the lightest has under 1/128 of the
+	// time. The CPU rule spares tenants below heavyTier, which starts at 1/32.
+	tiers     = 8
+	heavyTier = 3
+	// A usage has two rows of usageWidth, and halves after usageMemory requests.
+	usageWidth  = 2048
+	usageMemory = 2048
+	// Each tick looks at minScan requests, or enough to see all within scanTicks.
+	minScan   = 256
+	scanTicks = 16
+)
+
+// Pacing.
+const (
+	// maxLag is the longest that the runtime leaves the network unpolled by itself.
+	maxLag = 10 * time.Millisecond
+	// A lag of pause has let requests grow old in the sockets.
+	pause = 200 * time.Millisecond
+	// shortRound is long enough to make the cost of a poll small, and it is what
+	// a new request waits to be seen.
+	shortRound = 4 * time.Millisecond
+	// longRound is a round with more than two of the scheduler's time slices in it.
+	longRound = 25 * time.Millisecond
+	// longHold is the number of rounds for which a long request holds up the
+	// next. It may be blocked, and the rounds long for another reason.
+	longHold = 16
+	// New requests get overBackground times the CPU that background work takes.
+	overBackground = 3
+	// A long background is measured again after this many rounds.
+	remeasure = 8
+	// A route is first taken to cost firstCost, and never under the minCost of
+	// waking a goroutine. One round can multiply its cost by maxCostStep.
+	firstCost   = time.Millisecond
+	minCost     = 5 * time.Microsecond
+	maxCostStep = 4
+)
+
+// The load figure and the hint for retries.
+const (
+	loadMemory = 2 * time.Second
+	// capacityMemory is how long the capacity seen in an overload is believed.
+	capacityMemory = 5 * time.Minute
+	// maxLoad keeps a stalled dependency from reading as endless demand.
+	maxLoad = 10
+	maxHint = 30 * time.Second
+)

@@ -1,0 +1,2 @@
+// Package netpoll lets a goroutine wait until the runtime has polled the network.
+package netpoll

@@ -1,0 +1,112 @@
+//go:build !race
+
+package sim
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/headgate-go/headgate/internal/engine"
+	"github.com/headgate-go/headgate/priority"
+)
+
+// protected checks an overload from the given time on, and that the bare server fails it.
+func protected(t *testing.T, s Scenario, from time.Duration, capacity float64) {
+	t.Helper()
+	forSeeds(t, 6, s, func(t *testing.T, r Result) {
+		assert.GreaterOrEqual(t, r.Since(from).Goodput()/capacity, 0.9)
+		assert.GreaterOrEqual(t, r.Since(from).Level(priority.Critical).Success(), 0.98)
+	})
+	assert.Less(t, bare(s).Since(from).Level(priority.Critical).Success(), 0.4, "control")
+}
+
+func unharmed(t *testing.T, seeds uint64, s Scenario) {
+	t.Helper()
+	forSeeds(t, seeds, s, func(t *testing.T, r Result) { assert.InDelta(t, 1, r.Flow(0).Success(), 0.001) })
+}
+
+func TestEnforcingAfterAnOverloadHasBegun(t *testing.T) {
+	for _, mode := range []engine.Mode{engine.Observe, engine.Off} {
+		s := tail.under(Steady(0.7).Then(2*second, 3), 24*second)
+		s.Mode, s.EnforceAt = mode, 5*second
+		protected(t, s, 14*second, tail.capacity()) // a pool that ignores its callers has 7 s of dead work
+	}
+}
+
+func TestStreamsThatWaitForAPool(t *testing.T) {
+	for _, pool := range []server{{10, 300 * ms, Fixed, 2 * second}, {10, 3 * second, Exponential, time.Minute}} {
+		s := pool.under(Steady(0.5).Then(10*pool.mean, 3), 10*pool.mean+20*pool.timeout)
+		s.Flows[0].Stream, s.Flows[0].Untold = true, true
+		protected(t, s, 10*pool.mean, pool.capacity())
+	}
+}
+
+func TestHandlerThatCallsItsOwnServer(t *testing.T) {
+	s := pool.under(Steady(0.7).Then(2*second, 3), 10*second)
+	s.Flows[0].Calls = &Flow{Route: "inner", Timeout: pool.timeout}
+	protected(t, s, 2*second, pool.capacity())
+
+	s.Flows[0].Rate, s.Flows[0].Timeout = Steady(0.6*pool.capacity()), second
+	s.Flows[0].Calls.Timeout, s.StallAt, s.StallFor = second, 2*second, 200*ms
+	unharmed(t, 6, s)
+}
+
+func TestSlowUploadsAreLeftOutOfTheLatency(t *testing.T) {
+	s := pool.under(Steady(0.7).Then(2*second, 3), 10*second)
+	s.Flows[0].Upload = 20 * ms
+	protected(t, s, 2*second, pool.capacity())
+}
+
+func TestHealthyRouteBesideOneThatHangs(t *testing.T) {
+	unharmed(t, 6, Scenario{Duration: time.Minute, Flows: []Flow{
+		{Route: "healthy", Rate: Steady(20), Service: Fixed(100 * ms), Timeout: 2 * second},
+		{Route: "hung", Rate: Steady(100), Service: Fixed(10 * ms), Hanging: Steady(0).Then(10*second, 1), Timeout: 2 * second},
+	}})
+}
+
+func TestDependencyWithRoomThatBecomesThirtyTimesSlower(t *testing.T) {
+	for _, shape := range []func(time.Duration) Service{Fixed, LogNormal} {
+		unharmed(t, 30, Scenario{Duration: 3 * time.Minute, Flows: []Flow{
+			{Route: "work", Rate: Steady(20), Service: shape(100 * ms).Times(Steady(1).Then(30*second, 30)), Timeout: time.Minute, Untold: true},
+		}})
+	}
+}
+
+func TestGroupCommitNearItsCapacity(t *testing.T) {
+	commit := server{100, 125 * ms, Fixed, 2 * second}
+	s := commit.under(Steady(0.1).Then(5*second, 0.8), time.Minute)
+	s.Commit, s.PerRow = true, 0.8
+	unharmed(t, 6, s)
+}
+
+func TestSheddingDoesNotSustainItself(t *testing.T) {
+	s := Scenario{Duration: 20 * second, Backend: Backend{Workers: 8, StallAt: 2 * second, StallFor: 3 * second}, Flows: []Flow{
+		{Route: "job", Job: Job{Workers: 50, Calls: 1 << 30}, Level: Only(priority.Normal), Service: Fixed(9 * ms), Timeout: second},
+	}}
+	forSeeds(t, 6, s, func(t *testing.T, r Result) { assert.InDelta(t, 1, r.Since(9*second).Success(), 0) })
+}
+
+func TestImpatientCallersDoNotTurnASpikeIntoAnOverload(t *testing.T) {
+	s := pool.under(Steady(0.3).Then(2*second, 2.5).Then(2500*ms, 0.3), 6*second)
+	s.Flows = append(s.Flows, s.Flows[0])
+	s.Flows[0].Timeout, s.Flows[0].Untold = 10*second, true
+	s.Flows[1].Timeout, s.Flows[1].Rate = 50*ms, Steady(0.1*pool.capacity())
+	unharmed(t, 6, s)
+}
+
+func TestTenantIsAsHeavyAsTheTimeThatItUses(t *testing.T) {
+	s := Scenario{Duration: 20 * second, Backend: Backend{Workers: 8}, Flows: []Flow{
+		{Rate: Steady(600), Service: Fixed(2 * ms), Tenant: named("many cheap")},
+		{Rate: Steady(20).Then(2*second, 200), Service: Fixed(100 * ms), Tenant: named("few dear")},
+	}}
+	for i := range s.Flows {
+		s.Flows[i].Route, s.Flows[i].Level, s.Flows[i].Timeout = "search", Only(priority.Normal), 2*second
+	}
+	forSeeds(t, 4, s, func(t *testing.T, r Result) { assert.GreaterOrEqual(t, r.Flow(0).Since(10*second).Success(), 0.99) })
+	assert.Less(t, bare(s).Flow(0).Since(10*second).Success(), 0.5, "control")
+}
+
+func named(tenant string) func(*rand.Rand) string { return func(*rand.Rand) string { return tenant } }

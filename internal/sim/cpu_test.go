@@ -1,0 +1,112 @@
+//go:build !race
+
+package sim
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/headgate-go/headgate/priority"
+)
+
+// computing returns a scenario whose handler computes, at a share of what the CPUs can do.
+func computing(cpus int, compute time.Duration, load Schedule, duration time.Duration) (s Scenario, capacity float64) {
+	capacity = float64(cpus) / (compute + readCost + answerCost).Seconds()
+	return Scenario{Duration: duration, CPUs: cpus, Flows: []Flow{{
+		Route: "work", Compute: compute, Timeout: max(250*ms, 20*compute),
+		Rate: func(at time.Duration) float64 { return load(at) * capacity },
+	}}}, capacity
+}
+
+// machines have from 1 to 64 CPUs, with handlers slow enough to play in a moment.
+var machines = []struct {
+	cpus    int
+	compute time.Duration
+}{{1, ms}, {1, 50 * ms}, {2, ms}, {4, ms / 2}, {16, 2 * ms}, {16, 50 * ms}, {64, 8 * ms}, {64, 50 * ms}}
+
+func onEachMachine(t *testing.T, test func(t *testing.T, cpus int, compute time.Duration)) {
+	for _, m := range machines {
+		t.Run(fmt.Sprintf("%d×%v", m.cpus, m.compute), func(t *testing.T) {
+			t.Parallel()
+			test(t, m.cpus, m.compute)
+		})
+	}
+}
+
+func TestCPUOverload(t *testing.T) {
+	onEachMachine(t, func(t *testing.T, cpus int, compute time.Duration) {
+		calm := max(second, 200*compute)
+		s, capacity := computing(cpus, compute, Steady(0.7).Then(calm, 3), 5*calm)
+		r := Run(s)
+		settled := r.Since(3 * calm)
+		t.Logf("goodput %.3f, critical %.4f, settled p99 %v", r.Since(calm).Goodput()/capacity, r.Level(priority.Critical).Success(), settled.P99())
+		assert.GreaterOrEqual(t, r.Since(calm).Goodput()/capacity, 0.85, r)
+		assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995, r)
+		assert.Less(t, settled.P99(), 25*ms+8*compute, r)
+		assert.Less(t, bare(s).Since(calm).Level(priority.Critical).Success(), 0.3, "control")
+	})
+}
+
+func TestStormOnTheCPUEnds(t *testing.T) {
+	onEachMachine(t, func(t *testing.T, cpus int, compute time.Duration) {
+		calm := max(second, 200*compute)
+		s, _ := computing(cpus, compute, Steady(0.7), calm+12*second)
+		s.PauseAt, s.PauseFor, s.Flows[0].Retries = calm, 2*second, 3
+		r := Run(s)
+		took, recovered := r.Level(priority.Normal).Recovery(calm + s.PauseFor)
+		t.Logf("recovery %v", took)
+		assert.True(t, recovered, r)
+		assert.LessOrEqual(t, took, 500*ms+s.Flows[0].Timeout, r)
+		_, recovered = bare(s).Recovery(calm + s.PauseFor)
+		assert.False(t, recovered, "control")
+	})
+}
+
+func TestSpikeOnTheCPULosesNothing(t *testing.T) {
+	onEachMachine(t, func(t *testing.T, cpus int, compute time.Duration) {
+		s, _ := computing(cpus, compute, Steady(0.05).Then(second, 3).Then(1300*ms, 0.05), 3*second)
+		s.Flows[0].Timeout, s.Flows[0].Untold = 10*second, true
+		forSeeds(t, 2, s, func(t *testing.T, r Result) {
+			assert.InDelta(t, 1, r.Success(), 0)
+			assert.Less(t, r.P99(), 2*bare(s).P99())
+		})
+	})
+}
+
+func TestDearRouteOnTheCPU(t *testing.T) {
+	for _, cpus := range []int{1, 4, 16} {
+		t.Run(fmt.Sprint(cpus), func(t *testing.T) {
+			t.Parallel()
+			n, normal := float64(cpus), Only(priority.Normal)
+			rare := Scenario{Duration: 20 * second, CPUs: cpus, Flows: []Flow{
+				{Route: "wait", Rate: Steady(300 * n), Service: Fixed(50 * ms), Aside: true, Level: normal, Timeout: 10 * second, Untold: true},
+				{Route: "login", Rate: Steady(1.5 * n), Compute: 250 * ms, Level: normal, Timeout: 10 * second, Untold: true},
+			}}
+			r := Run(rare)
+			t.Logf("p99 %v, bare %v", r.P99(), bare(rare).P99())
+			assert.InDelta(t, 1, r.Success(), 0, r)
+			assert.Less(t, r.P99(), 2*bare(rare).P99(), r)
+
+			flood := Scenario{Duration: 10 * second, CPUs: cpus, Flows: []Flow{
+				{Route: "cheap", Rate: Steady(300 * n), Compute: ms / 10, Level: normal, Timeout: second, Untold: true},
+				{Route: "dear", Rate: Steady(10*n).Then(2*second, 70*n), Compute: 40 * ms, Level: normal, Timeout: second, Untold: true},
+			}}
+			r = Run(flood)
+			t.Logf("cheap %.4f, goodput %.3f", r.Flow(0).Since(2*second).Success(), r.Useful(2*second, 10*second)/n)
+			assert.GreaterOrEqual(t, r.Flow(0).Since(2*second).Success(), 0.99, r.Flow(0))
+			assert.GreaterOrEqual(t, r.Useful(2*second, 10*second)/n, 0.8, r.Flow(1))
+			assert.Less(t, bare(flood).Flow(0).Since(6*second).Success(), 0.5, "control")
+		})
+	}
+}
+
+func TestBusyGoroutineDoesNotStarveRequests(t *testing.T) {
+	s, _ := computing(1, ms, Steady(0.3), 5*second)
+	s.Hogs = 1
+	forSeeds(t, 4, s, func(t *testing.T, r Result) {
+		assert.GreaterOrEqual(t, r.Level(priority.Normal).Success(), 0.999)
+	})
+}
