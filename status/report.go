@@ -91,6 +91,9 @@ func newReport(s *admission.Stats, w *window, findings []finding) report {
 	}
 	for _, f := range findings {
 		r.Findings, r.Trouble = append(r.Findings, f.text), r.Trouble || f.trouble
+		if f.detail != "" {
+			r.Findings = append(r.Findings, f.detail)
+		}
 	}
 	r.Summary = strings.Join(r.Findings, " ")
 	for i, g := range s.Groups {

@@ -34,7 +34,8 @@ type sample struct {
 	WouldRefuse float64            `json:"would_refuse_per_s"`
 	MeanWaitMS  float64            `json:"mean_wait_ms"`
 
-	// For the summary, which leaves out callers that left of their own accord.
+	// For the summary, which counts callers that left only during an overload,
+	// when the wait is why they leave.
 	turnedAway float64
 	highest    priority.Level
 }
@@ -62,7 +63,7 @@ func newSample(before, now *snapshot) sample {
 			}
 			s.Refused[reason.String()] += refused
 			s.Offered += refused
-			if reason != admission.Canceled {
+			if reason != admission.Canceled || now.Overloaded {
 				s.turnedAway += refused
 				s.highest = level
 			}

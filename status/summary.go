@@ -8,6 +8,10 @@ import (
 	"github.com/headgate-go/headgate/priority"
 )
 
+// busyCPU is the use above which a CPU backlog is taken for the bottleneck even
+// when a limit is reached too.
+const busyCPU = 0.8
+
 var meanings = [admission.ReasonCount]string{
 	admission.QueueTimeout: "the wait for a slot was, or would have been, too long",
 	admission.QueueFull:    "the queue was full, or a higher request took the place",
@@ -47,8 +51,8 @@ func admissionState(s *admission.Stats, ceiling int, last sample, w *window) fin
 	default:
 		f.text = fmt.Sprintf("Admitting everything, because there is room now; %s.", load)
 	}
-	if f.trouble {
-		f.text += heaviestRoute(w.routes)
+	if f.harm > 0 {
+		f.detail = heaviestRoute(w.routes)
 	}
 	return f
 }
@@ -75,7 +79,8 @@ func refusalCause(s *admission.Stats, ceiling int, last sample, w *window) strin
 		}
 	}
 	switch {
-	case commonest == admission.QueueTimeout, commonest == admission.QueueFull:
+	case commonest == admission.QueueTimeout, commonest == admission.QueueFull,
+		s.Overloaded && (commonest == admission.Expired || commonest == admission.Doomed): // their time ran out in the queue
 		return bottleneck(s, ceiling, w)
 	case commonest == admission.CPU && s.CPU.Use > s.CPUThreshold:
 		return fmt.Sprintf("CPU use is %s of the allowance, against a threshold of %s", percent(s.CPU.Use), percent(s.CPUThreshold))
@@ -89,19 +94,28 @@ func bottleneck(s *admission.Stats, ceiling int, w *window) string {
 	if ceiling > 0 && s.InFlight >= ceiling {
 		return fmt.Sprintf("the configured ceiling of %d in flight is reached", ceiling) + waitingFor(s, w)
 	}
+	if s.Pacing && s.CPU.Use > busyCPU {
+		return fmt.Sprintf("the CPU is short (%s of the allowance in use)", percent(s.CPU.Use))
+	}
 	var full admission.GroupStats
 	for _, g := range s.Groups {
-		if g.Limit > 0 && g.InFlight >= g.Limit && g.Queued >= full.Queued {
+		// Under a small limit a slot may be free at this instant, with the queue still there.
+		if g.Limit > 0 && (g.InFlight >= g.Limit || g.LIFO) && g.Queued >= full.Queued {
 			full = g
 		}
 	}
+	const backlog = "the CPU has a backlog, so starts are paced"
+	limit := fmt.Sprintf("the adaptive limit of %d in flight is reached", full.Limit)
+	if full.Name != "" {
+		limit = fmt.Sprintf("group %.60q is at its adaptive limit of %d in flight", full.Name, full.Limit)
+	}
 	switch {
-	case full.Name != "":
-		return fmt.Sprintf("group %.60q is at its adaptive limit of %d in flight", full.Name, full.Limit) + waitingFor(s, w)
+	case full.Limit > 0 && s.Pacing:
+		return limit + " and " + backlog
 	case full.Limit > 0:
-		return fmt.Sprintf("the adaptive limit of %d in flight is reached", full.Limit) + waitingFor(s, w)
+		return limit + waitingFor(s, w)
 	case s.Pacing:
-		return "the CPU has a backlog, so starts are paced"
+		return backlog
 	}
 	return "more arrived at once than could start"
 }

@@ -26,6 +26,7 @@ const (
 // A finding is one sentence of the summary.
 type finding struct {
 	text    string
+	detail  string // a further sentence, if any
 	trouble bool
 	// harm is the number of requests affected in each second.
 	harm float64
@@ -57,7 +58,7 @@ func failingDependencies(w *window) (found []finding) {
 		}
 		// A failed call usually fails its request too. Counting it twice puts the
 		// cause before the effect.
-		found = append(found, finding{text + ".", true, 2 * w.rate(d.failed)})
+		found = append(found, finding{text: text + ".", trouble: true, harm: 2 * w.rate(d.failed)})
 	}
 	return found
 }
@@ -102,7 +103,7 @@ func failingRequests(w *window) []finding {
 	default:
 		return nil
 	}
-	return []finding{{text, true, w.rate(failed)}}
+	return []finding{{text: text, trouble: true, harm: w.rate(failed)}}
 }
 
 func howTheyEnded(o outcomes) string {
@@ -119,18 +120,24 @@ func howTheyEnded(o outcomes) string {
 func slowRequests(s *admission.Stats, w *window) []finding {
 	if w.piledUp >= minPileUp && uint64(w.piledUp) > w.finished.total() {
 		text := fmt.Sprintf("Requests are piling up: %d were admitted and %d finished %s%s.", w.admitted, w.finished.total(), w.span(), waitingFor(s, w))
-		return []finding{{text, true, w.rate(uint64(w.piledUp))}}
+		return []finding{{text: text, trouble: true, harm: w.rate(uint64(w.piledUp))}}
 	}
+	// The route that has lost the most time is named. Its mean over the window
+	// keeps a brief stall out, and its present latency one that has recovered.
+	var found []finding
+	var mostLost time.Duration
 	for _, a := range w.routes {
-		r := a.Route
+		r, ended := a.Route, time.Duration(outcomes(a.Finished).total())
 		normal := w.normal[routeKey{r.Group, r.Name}]
-		if a.Requests() > 0 && normal > 0 && r.Latency >= max(slowFactor*normal, normal+minSlowBy) {
-			text := fmt.Sprintf("%s is slow: it takes %.0f ms, against %s ms normally%s.",
-				routeName(r.Name), milliseconds(r.Latency), roughly(milliseconds(normal)), waitingFor(s, w))
-			return []finding{{text: text, trouble: true}}
+		lost := a.Busy - ended*normal
+		if ended == 0 || normal == 0 || lost <= mostLost || min(r.Latency, a.Busy/ended) < max(slowFactor*normal, normal+minSlowBy) {
+			continue
 		}
+		text := fmt.Sprintf("%s is slow: it takes %.0f ms, against %s ms normally%s.",
+			routeName(r.Name), milliseconds(r.Latency), roughly(milliseconds(normal)), waitingFor(s, w))
+		found, mostLost = []finding{{text: text, trouble: true}}, lost
 	}
-	return nil
+	return found
 }
 
 // roughly drops the decimals of all but a small number.
@@ -162,13 +169,18 @@ func waitingFor(s *admission.Stats, w *window) string {
 	return fmt.Sprintf(", with %d calls waiting for dependency %q", busiest.now.InFlight, busiest.name)
 }
 
-// heaviestRoute names the route, if any, that has most of the work.
+// heaviestRoute names the route, if any, that has most of the work. Of several it
+// takes the one that is refused most: when the CPU is short, a route that only
+// waits for it holds its slots longer than the route that uses it.
 func heaviestRoute(routes []series.Activity) string {
-	if len(routes) < 2 || routes[1].Requests() == 0 || max(routes[0].RequestShare, routes[0].TimeShare) <= 0.5 {
+	if len(routes) < 2 || routes[1].Requests() == 0 {
 		return ""
 	}
-	a := routes[0]
-	return fmt.Sprintf(" %s has %s of the requests and %s of the handlers' time.", routeName(a.Route.Name), percent(a.RequestShare), percent(a.TimeShare))
+	a := slices.MaxFunc(routes, func(a, b series.Activity) int { return cmp.Compare(a.Refused, b.Refused) })
+	if max(a.RequestShare, a.TimeShare) <= 0.5 {
+		return ""
+	}
+	return fmt.Sprintf("%s has %s of the requests and %s of the handlers' time.", routeName(a.Route.Name), percent(a.RequestShare), percent(a.TimeShare))
 }
 
 func (w *window) span() string { return fmt.Sprintf("in the last %.0f s", max(w.seconds, 1)) }

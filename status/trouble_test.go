@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/httpmw"
 	"github.com/headgate-go/headgate/outbound"
+	"github.com/headgate-go/headgate/shed"
 )
 
 // An incident says how a shop's checkout and its bank behave.
@@ -33,6 +35,17 @@ func sleepFor(d time.Duration) func(context.Context) error {
 		case <-time.After(d):
 			return nil
 		}
+	}
+}
+
+// slowsDown returns a bank that takes 700 ms from its 100th call on.
+func slowsDown() func(context.Context) error {
+	var calls atomic.Int64
+	return func(ctx context.Context) error {
+		if calls.Add(1) < 100 {
+			return sleepFor(5 * time.Millisecond)(ctx)
+		}
+		return sleepFor(700 * time.Millisecond)(ctx)
 	}
 }
 
@@ -76,8 +89,9 @@ func TestTheFirstSentenceNamesTheCause(t *testing.T) {
 	for want, in := range map[string]incident{
 		`^Admitting everything`:                               {bank: healthy},
 		`^Admitting everything, because`:                      {bank: healthy, failingNth: 150},
-		`is failing|are failing`:                              {bank: healthy, failingNth: 1},
+		`^Route "POST /checkout" is failing: 100%`:            {bank: healthy, failingNth: 1},
 		`^Dependency "bank" .* circuit breaker has opened`:    {bank: func(context.Context) error { return assert.AnError }},
+		`^Route "POST /checkout" is slow.* dependency "bank"`: {bank: slowsDown()},
 		`^Dependency "bank" is down or too slow`:              {bank: sleepFor(time.Hour)},
 		`^Refusing .* calls waiting for dependency "bank"`:    {bank: sleepFor(time.Second), config: admission.Config{MaxConcurrency: 8, MaxWait: 10 * time.Millisecond}},
 		`^Dependency "bank" is down or too slow, so its circ`: {bank: sleepFor(time.Hour), config: admission.Config{Mode: admission.Observe}},
@@ -124,7 +138,10 @@ func TestAFloodAndAHangAreNamed(t *testing.T) {
 		{Name: "GET /search", Busy: 3 * time.Second, Finished: outcomes{100}, Refused: 800},
 	}}
 	flood.Admitted[0], flood.Finished[0], flood.Refused[0][admission.QueueTimeout] = 200, outcomes{195, admission.Abandoned: 5}, 800
-	assert.Regexp(t, `^Refusing 80% .* CPU has a backlog.* Route "GET /search" has 90% of the requests and 75% of the handlers' time`, after(flood).Findings[0])
+	assert.Regexp(t, `^Refusing 80% .* CPU has a backlog.* Route "GET /search" has 90% of the requests and 75% of the handlers' time`, after(flood).Summary)
+
+	flood.Routes[0].Busy = time.Minute // it waits for the CPU that the flood uses
+	assert.Contains(t, after(flood).Summary, `Route "GET /search" has 90% of the requests`)
 
 	hang := admission.Stats{InFlight: 397}
 	hang.Admitted[0], hang.Finished[0] = 400, outcomes{3}
@@ -132,9 +149,11 @@ func TestAFloodAndAHangAreNamed(t *testing.T) {
 }
 
 func TestASlowRouteIsReportedUntilThatIsNormal(t *testing.T) {
-	s := admission.Stats{Routes: []admission.RouteStats{{Name: "GET /a", Finished: outcomes{9}, Latency: 12 * time.Millisecond}}}
+	s := admission.Stats{Routes: []admission.RouteStats{{Name: "GET /a", Finished: outcomes{9}, Busy: 200 * time.Millisecond, Latency: 12 * time.Millisecond}}}
 	normal := normalLatencies{}.updated(s.Routes)
 	s.Routes[0].Latency = time.Second
+	assert.False(t, afterLatencies(s, normal).Trouble, "a brief stall")
+	s.Routes[0].Busy = 9 * time.Second
 	assert.Equal(t, `Route "GET /a" is slow: it takes 1000 ms, against 12 ms normally.`, afterLatencies(s, normal).Findings[0])
 	for _, slow := range []bool{true, false} {
 		for range keepSamples {
@@ -142,4 +161,18 @@ func TestASlowRouteIsReportedUntilThatIsNormal(t *testing.T) {
 		}
 		assert.Equal(t, slow, afterLatencies(s, normal).Trouble)
 	}
+}
+
+func TestAnOverloadIsBlamedOnItsBottleneckWhateverTheReason(t *testing.T) {
+	for _, reason := range []admission.Reason{admission.QueueTimeout, admission.Expired, admission.Doomed, admission.Canceled} {
+		s := admission.Stats{Overloaded: true, Groups: []admission.GroupStats{{Limit: 5, InFlight: 4, Queued: 15, LIFO: true}}}
+		s.Admitted[0], s.Refused[0][reason] = 50, 50
+		assert.Regexp(t, "^Refusing 50% .* the adaptive limit of 5", after(s).Findings[0])
+		s.Pacing, s.CPU = true, shed.Reading{Use: 0.99}
+		assert.Regexp(t, "^Refusing 50% .* the CPU is short .99%", after(s).Findings[0])
+	}
+}
+
+func TestEveryReasonHasAMeaning(t *testing.T) {
+	assert.NotContains(t, meanings, "")
 }

@@ -122,7 +122,7 @@
     { label: "Share of time", of: (r) => percent(r.time_share) },
     latencyColumn("Latency", "latency_ms"),
     latencyColumn("Without load", "baseline_ms"),
-    { label: "Under the limit", of: (r) => (r.limited ? "yes" : "no") },
+    { label: "Limited", of: (r) => (r.limited ? "yes" : "no") },
   ];
   const dependencyColumns = [
     { label: "Dependency", of: (d) => d.name + (d.observing ? " (observing)" : "") },
