@@ -55,7 +55,7 @@ func (c *Controller) Screen(ctx context.Context, r Request) error {
 	if r.Retry {
 		g.tracked.retries.Add(1)
 	}
-	return g.refusal(reason)
+	return g.refusal(reason, 0)
 }
 
 func (r *Request) kind() engine.Kind {
@@ -70,7 +70,7 @@ func (r *Request) kind() engine.Kind {
 }
 
 func (r *Request) class(kind engine.Kind, weight int, dead engine.Reason) engine.Class {
-	return engine.Class{Level: r.Priority, Kind: kind, Route: r.Route, Tenant: r.Tenant, Weight: weight, Dead: dead}
+	return engine.Class{Level: r.Priority, Cohort: min(r.Cohort, priority.MaxCohort), Kind: kind, Route: r.Route, Tenant: r.Tenant, Weight: weight, Dead: dead}
 }
 
 // alive reports whether the caller still waits. It reads the clock only if there is a deadline.
@@ -126,11 +126,11 @@ func (c *Controller) admit(ctx context.Context, g *group, r *Request, kind engin
 		c.await(ctx, rec, r.OnQueue)
 	}
 	if reason := rec.request.Reason; reason != engine.None {
-		g.records.Put(rec)
-		return Permit{}, g.refusal(reason)
+		defer g.records.Put(rec)
+		return Permit{}, g.refusal(reason, rec.request.Cutoff)
 	}
 	g.tracked.admitted[rec.level].Add(1)
-	return Permit{rec, rec.state.Add(trackedBit) - trackedBit, rec.request.Waited}, nil
+	return Permit{rec, rec.state.Add(trackedBit) - trackedBit, rec.request.Waited, rec.request.Cutoff}, nil
 }
 
 // await blocks until a queued request has been started or refused.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/internal/wire"
+	"github.com/headgate-go/headgate/priority"
 )
 
 // Permit is the right to run one request. It is a small value that may be
@@ -16,6 +17,7 @@ type Permit struct {
 	record *record
 	use    uint64
 	waited time.Duration
+	cutoff priority.Cohort
 }
 
 // record is the state of one request. Records are reused, so that admitting
@@ -82,6 +84,27 @@ func (p Permit) Release(outcome Outcome) {
 
 // Waited returns how long the request waited in the queue.
 func (p Permit) Waited() time.Duration { return p.waited }
+
+// Cutoff returns the lowest cohort that requests like this one needed when it
+// arrived, for a transport to pass to the caller. It is 1 if they are limited but
+// no cohort is cut off, and 0 if they are not limited.
+func (p Permit) Cutoff() priority.Cohort { return p.cutoff }
+
+// HeldUp says, before Release, how long the request has waited for dependencies
+// that were limiting their own load. Their queues then do not count as a reason
+// for a limit here.
+func (p Permit) HeldUp(d time.Duration) {
+	r := p.record
+	if r == nil || r.state.Load() != p.use|trackedBit {
+		return
+	}
+	c := r.group.ctrl
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.state.Load() == p.use|trackedBit {
+		r.request.HeldUp = max(d, 0)
+	}
+}
 
 // Detach gives up the slot for good: the request goes on as an open stream and
 // leaves no latency sample. Release is still owed.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/internal/engine"
+	"github.com/headgate-go/headgate/priority"
 )
 
 // ErrRefused matches, through [errors.Is], every error that a [Controller]
@@ -41,9 +42,9 @@ func (r Reason) String() string {
 // refusal returns the error for a refused request. Its hint is spread evenly
 // from half to one and a half times the middle, so that callers who were
 // refused together do not come back together.
-func (g *group) refusal(reason engine.Reason) error {
+func (g *group) refusal(reason engine.Reason, cutoff priority.Cohort) error {
 	middle := time.Duration(g.hint.Load())
-	return &Refusal{Reason: Reason(reason - 1), RetryAfter: middle/2 + rand.N(middle)}
+	return &Refusal{Reason: Reason(reason - 1), RetryAfter: middle/2 + rand.N(middle), Cutoff: cutoff}
 }
 
 // Refusal is the error for a request that was not admitted: none of its work
@@ -54,6 +55,8 @@ type Refusal struct {
 	// RetryAfter is how long the caller should stay away. It is jittered, and
 	// longer in a deeper overload.
 	RetryAfter time.Duration
+	// Cutoff is as for [Permit.Cutoff]. Screen leaves it zero.
+	Cutoff priority.Cohort
 }
 
 func (r *Refusal) Error() string { return ErrRefused.Error() + ": " + r.Reason.String() }

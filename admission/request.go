@@ -12,6 +12,10 @@ import (
 type Request struct {
 	// Priority decides who is refused first.
 	Priority priority.Level
+	// Cohort decides who is refused first within a priority. Give the cohort of
+	// the task that the request is part of, or none: the newest request then goes
+	// first, or a cohort is drawn if those that it waits with have them.
+	Cohort priority.Cohort
 	// Route names the kind of work, such as "GET /accounts/{id}", so that slow
 	// and quick kinds are each judged by their own latency. Past [MaxRoutes]
 	// names in a group, the further ones count as unnamed.

@@ -35,6 +35,9 @@ func (e *Entry[T]) Waited(now time.Time) time.Duration { return max(now.Sub(e.si
 // Older returns the entry that was pushed before this one, or nil.
 func (e *Entry[T]) Older() *Entry[T] { return e.older }
 
+// Newer returns the entry that was pushed after this one, or nil.
+func (e *Entry[T]) Newer() *Entry[T] { return e.newer }
+
 // Queue is an adaptive queue. The zero value is empty and ready. It stays
 // first in, first out unless [Queue.Review] is called.
 type Queue[T any] struct {

@@ -114,6 +114,7 @@ func (e *Engine) Arrive(now time.Time, g *Group, r *Request, c Class) Phase {
 	case reason != None:
 	case e.startsAtOnce(now, r, l):
 		l.queue.Bypass()
+		l.started(promptCredit)
 		r.charge()
 		e.start(now, r)
 	default:
@@ -131,8 +132,9 @@ func (e *Engine) Screen(now time.Time, g *Group, c Class) Reason {
 	r := new(Request)
 	l := e.classify(now, g, r, c)
 	reason := e.barDead(c, l)
-	if reason == None && g.waiting > 0 && !e.startsAtOnce(now, r, l) {
-		reason = e.turnAway(l)
+	// A cohort that is drawn here would not be the one that Arrive draws.
+	if reason == None && g.waiting > 0 && r.cohort == c.Cohort && !e.startsAtOnce(now, r, l) {
+		reason = e.turnAway(now, r, l)
 	}
 	if reason != None {
 		e.refuse(r, reason)
@@ -146,9 +148,12 @@ func (e *Engine) classify(now time.Time, g *Group, r *Request, c Class) *lane {
 	*r = Request{
 		Owner: r.Owner, Due: r.Due, Left: r.Left,
 		level: uint8(c.Level.Index()), retry: c.Kind == Retry, weight: float32(max(c.Weight, 1)),
-		group: g, route: g.route(c), tenant: g.tenants.mark(c.Tenant),
+		group: g, route: g.route(c), tenant: g.tenants.mark(c.Tenant), cohort: c.Cohort,
 	}
-	return e.laneFor(r, c.Kind)
+	l := e.laneFor(r, c.Kind)
+	e.rankByCohort(now, r, l)
+	r.Cutoff = e.advertise(r, l)
+	return l
 }
 
 // bar applies the rules that do not depend on the queue or the limit.
@@ -315,6 +320,7 @@ func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
 	held := max(now.Sub(r.started), 0)
 	r.route.busy += held * time.Duration(r.weight)
 	r.group.tenants.add(r.tenant, float32(held.Seconds())-r.charged[slots])
+	held = r.ownLatency(held)
 	switch base := &r.route.baseline; {
 	case outcome == Succeeded, outcome == Declined && held >= base.mean/2:
 		r.group.answered(now, r, held, e.enforcing())

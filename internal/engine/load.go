@@ -17,7 +17,7 @@ type load struct {
 // would not have to serve them.
 func (l *load) offer(r *Request) {
 	if !r.retry {
-		l.demand += float64(r.weight)
+		l.demand += float64(r.demand)
 	}
 }
 

@@ -36,6 +36,7 @@ type lane struct {
 	starts  int           // since the last review
 	rate    float64       // of starts, a second
 	used    time.Time
+	cohorts cohorts
 }
 
 func (e *Engine) laneFor(r *Request, kind Kind) *lane {
@@ -98,7 +99,7 @@ func (e *Engine) enqueue(now time.Time, r *Request, l *lane) Reason {
 		if reason := r.verdict(now); reason != None {
 			return reason
 		}
-		if reason := e.turnAway(l); reason != None {
+		if reason := e.turnAway(now, r, l); reason != None {
 			return reason
 		}
 		e.trim(now, g, e.maxQueue()-1)
@@ -120,11 +121,14 @@ func (e *Engine) push(since time.Time, r *Request, l *lane) {
 
 // turnAway refuses a newcomer that would only wait to be refused. That costs
 // less now than later.
-func (e *Engine) turnAway(l *lane) (reason Reason) {
+func (e *Engine) turnAway(now time.Time, r *Request, l *lane) (reason Reason) {
 	switch g := l.group; {
-	case e.sheds(l) && float64(l.queue.Len()) >= minBacklog+l.rate*max(e.patience(l), e.laneLatency(l)).Seconds():
+	case l.cutsOff(now, r):
+		return QueueTimeout // the policy is not told, just as of those that callers hold back
+	case e.sheds(l) && !l.cohorts.ranked && float64(l.queue.Len()) >= minBacklog+l.rate*max(e.patience(l), e.laneLatency(l)).Seconds():
 		reason = QueueTimeout
-	case g.waiting-g.consumers >= e.maxQueue() && e.lowest(g).rank>>routeShift <= l.rank>>routeShift && (!l.queue.Standing() || l.queue.Len() == 0):
+	case g.waiting-g.consumers >= e.maxQueue() && e.lowest(g).rank>>routeShift <= l.rank>>routeShift && !l.displaces(r):
+		e.lostCohort(r, l)
 		reason = QueueFull
 	default:
 		return None
@@ -138,7 +142,7 @@ func (e *Engine) maxQueue() int { return cmp.Or(e.settings.MaxQueue, defaultMaxQ
 // trim drops a group's lowest waiters until no more than keep are left.
 func (e *Engine) trim(now time.Time, g *Group, keep int) {
 	for g.waiting-g.consumers > keep {
-		e.drop(now, e.lowest(g).queue.Oldest().Value, QueueFull)
+		e.drop(now, e.lowest(g).last(), QueueFull)
 	}
 }
 
@@ -163,13 +167,14 @@ func (e *Engine) dispatch(now time.Time) {
 		}
 	}
 	for l := e.nextLane(now); l != nil; l = e.nextLane(now) {
-		r := l.queue.Next().Value
+		r := l.next()
 		if reason := e.overdue(now, r); reason != None {
 			e.drop(now, r, reason)
 			continue
 		}
 		l.queue.Take(&r.entry)
 		l.starts++
+		l.started(waitedCredit)
 		e.start(now, r)
 		e.dequeued(now, r)
 	}
@@ -263,6 +268,7 @@ func (e *Engine) drop(now time.Time, r *Request, reason Reason) {
 	if l.queue.Drop(now, &r.entry); e.pacer.flooded(now) {
 		l.queue.Lose() // it had waited in the sockets too
 	}
+	e.lostCohort(r, l)
 	r.book(-1)
 	e.move(now, r, Done)
 	e.refuse(r, reason)
@@ -277,7 +283,7 @@ func (e *Engine) dequeued(now time.Time, r *Request) {
 }
 
 func (e *Engine) sheds(l *lane) bool {
-	return l.queue.Mode() == lifo.Shedding && e.settings.MaxWait == 0
+	return (l.queue.Mode() == lifo.Shedding || l.cohorts.holds) && e.settings.MaxWait == 0
 }
 
 // laneLatency is the time by which a lane's waits are judged: its latency, or a
@@ -286,7 +292,11 @@ func (e *Engine) laneLatency(l *lane) time.Duration { return max(l.latency, e.pa
 
 func (e *Engine) patience(l *lane) time.Duration {
 	if e.sheds(l) {
-		return lifo.ShortPatience(e.laneLatency(l), l.rate)
+		patience := lifo.ShortPatience(e.laneLatency(l), l.rate)
+		if l.cohorts.ranked {
+			patience = cohortWait * max(patience, e.laneLatency(l))
+		}
+		return patience
 	}
 	return cmp.Or(e.settings.MaxWait, lifo.LongPatience(l.latency))
 }
@@ -308,10 +318,13 @@ func (e *Engine) reviewLanes(now time.Time, elapsed time.Duration) {
 func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
 	l.rate = smooth(l.rate, float64(l.starts)/elapsed.Seconds(), elapsed, rateMemory(l.latency))
 	l.starts = 0
+	l.reviewCohorts(now, elapsed)
 	// A change of limit moves waiters into the handler or holds them back, which
 	// says nothing of whether the lane keeps up.
 	if g := l.group; l.queue.Mode() != lifo.LIFO || l.rank&heldByLimit == 0 || ((g.limiter.state != Raising || g.held > g.limiter.limit) && g.crowd <= g.limiter.limit+g.extra) {
-		l.queue.Review(now, e.laneLatency(l))
+		if !l.cohorts.holds {
+			l.queue.Review(now, e.laneLatency(l))
+		}
 	}
 	l.group.recall(now, l)
 	for patience := e.patience(l); l.queue.Len() > 0 && l.queue.Oldest().Waited(now) >= patience; {

@@ -50,6 +50,7 @@ const (
 // Class describes an arriving request.
 type Class struct {
 	Level         priority.Level
+	Cohort        priority.Cohort
 	Kind          Kind
 	Route, Tenant string
 	// Weight is the number of requests that this one stands for in a sample.
@@ -99,6 +100,11 @@ type Request struct {
 	// Reason is why it was refused, and Waited how long it queued.
 	Reason Reason
 	Waited time.Duration
+	// Cutoff is for its caller, as in package admission.
+	Cutoff priority.Cohort
+	// HeldUp is its time in dependencies that limit their own load. The driver
+	// may set it before Finish.
+	HeldUp time.Duration
 
 	phase      Phase
 	level      uint8
@@ -107,7 +113,9 @@ type Request struct {
 	testified  bool
 	suspected  bool // it has been seen to be late while it ran
 	lost       bool // its caller is known to have left while it ran
+	cohort     priority.Cohort
 	weight     float32
+	demand     float32 // the requests that it stands for in the load figure
 	group      *Group
 	route      *route // nil if it was admitted without the engine
 	lane       *lane  // that it waits or waited in
