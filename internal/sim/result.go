@@ -144,7 +144,7 @@ func (r Result) Recovery(after time.Duration) (took time.Duration, recovered boo
 
 // String is a timeline, for the message of a failed test.
 func (r Result) String() string {
-	const rows = 8
+	const rows = 10
 	var b strings.Builder
 	step := (r.To - r.From) / rows
 	for from := r.From; step > 0 && from+step <= r.To; from += step {
