@@ -144,6 +144,10 @@ func (q *Queue[T]) Stand(now time.Time, patience time.Duration) {
 	}
 }
 
+// Retest makes a shedding queue wait again until an overload is proven anew. It
+// is for an owner who knows that the service has changed.
+func (q *Queue[T]) Retest(now time.Time) { q.retest(now) }
+
 // Review changes the mode if that is due. Call it every few milliseconds while
 // the queue has entries or stands. Latency is the time that serving an entry
 // usually takes, or zero if that is unknown.

@@ -49,6 +49,8 @@ type policy struct {
 	latency time.Duration
 	// patience is the wait at which entries were being lost when it turned round.
 	patience time.Duration
+	// proven says that it has been shedding, and has not been idle since.
+	proven bool
 	// losses counts the recent losses beyond the tolerated share.
 	losses float64
 
@@ -79,6 +81,11 @@ func enoughLosses(length int) float64 { return minLosses + toleratedLoss*float64
 
 func (p *policy) review(now time.Time, latency, longest time.Duration, length int) {
 	p.latency = latency
+	if length > 0 || p.lost != p.lastLost {
+		p.lastBusy, p.lastLost = now, p.lost
+	} else if now.Sub(p.lastBusy) > max(latency, 4*minPatience) {
+		p.retest(now)
+	}
 	age := now.Sub(p.since).Abs()
 	switch long := age >= max(retest, 4*latency, 2*p.patience); {
 	case p.mode == FIFO:
@@ -86,16 +93,13 @@ func (p *policy) review(now time.Time, latency, longest time.Duration, length in
 			p.stand(now, longest)
 		}
 	case p.mode == Shedding:
-		if p.losses == 0 || long || length == 0 && now.Sub(p.lastBusy) > max(latency, 4*minPatience) {
+		if p.losses == 0 || long {
 			p.enter(now, LIFO)
 		}
 	case long && length == 0 && p.lost == 0:
 		p.enter(now, FIFO)
 	case (p.arrived+p.served >= minEvents || long) && age >= max(latency, minPatience):
 		p.judge(now, age, length)
-	}
-	if length > 0 || p.lost != p.lastLost {
-		p.lastBusy, p.lastLost = now, p.lost
 	}
 }
 
@@ -106,9 +110,9 @@ func (p *policy) judge(now time.Time, age time.Duration, length int) {
 	losing := float64(p.lost) > toleratedLoss*float64(p.served)
 	switch {
 	case !p.settled:
-	case growth > 2*math.Sqrt(events) && (losing || !fits): // two standard deviations
+	case growth > 2*math.Sqrt(events) && (p.proven || losing || !fits): // two standard deviations
 		p.enter(now, Shedding)
-		p.losses = enoughLosses(length)
+		p.losses, p.proven = enoughLosses(length), true
 		return
 	case length > 0 && (growth > 0 || events < 4*minEvents):
 		return
@@ -120,13 +124,19 @@ func (p *policy) judge(now time.Time, age time.Duration, length int) {
 	p.settled = true
 }
 
+func (p *policy) retest(now time.Time) {
+	if p.proven = false; p.mode == Shedding {
+		p.enter(now, LIFO)
+	}
+}
+
 func (p *policy) stand(now time.Time, patience time.Duration) {
 	p.patience = patience
 	p.enter(now, LIFO)
 }
 
 func (p *policy) enter(now time.Time, mode Mode) {
-	*p = policy{mode: mode, latency: p.latency, patience: p.patience, since: now, lastBusy: now}
+	*p = policy{mode: mode, latency: p.latency, patience: p.patience, proven: p.proven && mode != FIFO, since: now, lastBusy: now}
 }
 
 // ShortPatience returns how long an entry of a shedding queue should wait, for

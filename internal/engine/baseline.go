@@ -43,22 +43,24 @@ type route struct {
 	baseline           baseline
 	recent             time.Duration // the mean latency of the last few answers
 	lastDone, lastLate time.Time
+	delay              time.Duration
 	lateLatency        time.Duration
 	// answers in so many seconds; both fade with time.
 	answers, seconds float64
 
 	// starts and ends count its requests that have begun and ceased to load the server.
-	starts, ends    uint32
-	newestDone      uint32 // the sequence number of the newest that has been answered
-	waiting         int
-	evidence        evidence
-	limited, proven bool
+	starts, ends uint32
+	newestDone   uint32 // the sequence number of the newest that has been answered
+	waiting      int
+	evidence     evidence
+	limited      bool
 	// tolerated is how many of its requests may be at work before the limit
 	// takes it back, once it has been freed.
 	tolerated int
 
 	cost      time.Duration // of CPU in the round in which a request starts; 0 if unknown
-	inRound   int           // its starts in this round
+	rounds    int
+	inRound   int // its starts in this round
 	lastStart time.Time
 
 	busy     time.Duration
@@ -78,46 +80,22 @@ func (r *route) need() time.Duration {
 }
 
 // answer updates the figures that follow the route's present state.
-func (r *route) answer(now time.Time, latency time.Duration, weight float32) {
+func (r *route) answer(now time.Time, request *Request, latency time.Duration) {
+	if int32(request.sequence-r.newestDone) > 0 {
+		r.newestDone = request.sequence
+	}
 	r.recent += (latency - r.recent) / time.Duration(min(r.baseline.samples+1, recentSamples))
+	r.delay += (latency - r.baseline.mean - r.delay) / recentSamples
 	if memory := rateMemory(r.baseline.mean); !r.lastDone.IsZero() {
 		kept := smooth(1, 0, now.Sub(r.lastDone).Abs(), memory)
-		r.answers, r.seconds = r.answers*kept+float64(weight), r.seconds*kept+(1-kept)*memory.Seconds()
+		r.answers, r.seconds = r.answers*kept+float64(request.weight), r.seconds*kept+(1-kept)*memory.Seconds()
 	}
 	r.lastDone = now
 }
 
 // rate returns the answers a second, as of the last one.
 func (r *route) rate() float64 {
-	return r.answers / max(r.seconds, r.baseline.mean.Seconds(), timerNoise.Seconds())
-}
-
-// evidence is the case that a route's requests queue behind the handler. Each
-// witness adds one to its score and each answer that met no queue takes off two,
-// so it climbs only while over two thirds of the requests are witnesses.
-type evidence struct {
-	score float64
-	// The sums are over the witnesses since the score was last zero: the
-	// concurrency that each shows to be needed, and the same without its delay.
-	witnesses     int
-	needed, usual float64
-}
-
-func (e *evidence) raise(weight float64) { e.score = min(e.score+weight, 2*enoughEvidence) }
-
-func (e *evidence) add(weight, needed, usual float64) {
-	e.raise(weight)
-	if e.witnesses >= enoughEvidence {
-		keep := 1 - 1/float64(e.witnesses)
-		e.needed, e.usual, e.witnesses = e.needed*keep, e.usual*keep, e.witnesses-1
-	}
-	e.witnesses, e.needed, e.usual = e.witnesses+1, e.needed+needed, e.usual+usual
-}
-
-func (e *evidence) refute(weight float64) {
-	if e.score -= weight; e.score <= 0 {
-		*e = evidence{}
-	}
+	return max(r.answers-1, 0) / max(r.seconds, r.baseline.mean.Seconds(), timerNoise.Seconds())
 }
 
 // smooth moves an average that has the given memory towards a value that has

@@ -404,8 +404,17 @@ func (e *Engine) SetPressure(p Pressure) {
 }
 
 func (e *Engine) checkLag(now time.Time) {
-	if e.settings.Mode != Off {
-		e.pacer.checkLag(now)
+	if e.settings.Mode == Off {
+		return
+	}
+	flooded := e.pacer.flooded(now)
+	if e.pacer.checkLag(now); !e.pacer.on && e.groups[0].cpuDelay == 0 {
+		return
+	}
+	for _, g := range e.groups {
+		if g.cpuDelay = e.pacer.delay(); !flooded && e.pacer.flooded(now) {
+			g.brace(now, e.pacer.lag)
+		}
 	}
 }
 

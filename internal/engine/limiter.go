@@ -46,6 +46,8 @@ type limiter struct {
 	// which a failed trial returns.
 	before figures
 	kept   int
+	// goal is the throughput to win back, after a lower limit has cost some.
+	goal float64
 	// rest is the number of windows until the next probe, and probes the number
 	// that have changed nothing.
 	rest, probes int
@@ -83,6 +85,9 @@ func (l limiter) recover() limiter {
 // whether the window is used up; if not, it is to grow and be shown again.
 func (l limiter) step(f figures) (next limiter, used bool) {
 	switch {
+	case l.state == Raising && f.timedOut > l.before.timedOut+1-failing:
+		l.target = min(l.target, l.before.slowdown)
+		return l.back(float64(l.kept), "requests timed out under a higher limit"), true
 	case f.timedOut > failing:
 		return l.fail(), true
 	case l.state == Cautious:
@@ -161,10 +166,10 @@ func (l limiter) hold(f figures) (limiter, bool) {
 		return l.try(f, max(limit*probe, min(wanted, limit*maxStep)), "requests wait, and meet no queue behind the handler"), true
 	case !f.precise():
 		return l, false
-	case l.rest > 0 || !f.backlog:
+	case l.rest > 0 || !f.backlog || f.demand == absorbed:
 		l.rest--
 		return l, true
-	case l.probes%2 == 1 && f.demand == losses && l.limit > minLimit:
+	case l.probes%2 == 1 && f.demand == losses && limit/probe >= max(f.parallel, minLimit):
 		return l.try(f, limit/probe, "a lower limit may do"), true
 	default:
 		return l.try(f, limit*probe, "a higher limit may do more"), true
@@ -183,6 +188,8 @@ func compare(low, high figures) (gained, sure bool) {
 func (l limiter) afterRaising(f figures) (limiter, bool) {
 	gained, sure := compare(l.before, f)
 	switch {
+	case l.goal > 0 && f.throughput()*(1+worthwhile+f.noise) >= l.goal:
+		return l.back(float64(l.limit), "throughput is back"), true
 	case gained:
 		l.target, l.probes, l.rest = max(l.target, headroom*l.before.slowdown), 0, 0
 		if !f.backlog {
@@ -193,14 +200,14 @@ func (l limiter) afterRaising(f figures) (limiter, bool) {
 		if f.slowdown < l.before.slowdown*(1+tolerance) || !l.tight {
 			factor = maxStep
 		}
-		l = l.try(f, float64(l.limit)*factor, "throughput rose with the limit")
-		l.climbing = true
-		return l, true
+		next := l.try(f, float64(l.limit)*factor, "throughput rose with the limit")
+		next.climbing, next.goal = true, l.goal
+		return next, true
 	case !sure && !f.precise() && f.backlog:
 		return l, false
 	case l.tight:
-		l.target = min(l.target, max(l.before.slowdown, headroom))
 		l.kept = min(max(l.kept, int(l.wanted(f))), l.limit)
+		l.target = min(l.target, max(float64(l.kept)/f.throughput(), l.before.slowdown))
 	}
 	return l.back(float64(l.kept), "throughput did not rise with the limit"), true
 }
@@ -211,7 +218,9 @@ func (l limiter) afterLowering(f figures) (limiter, bool) {
 		// The lower trial met no queue, so its slowdown is the work's own.
 		l.target = headroom * f.slowdown
 		knee := min(math.Ceil(l.before.throughput()*l.target), max(l.before.crowd, f.crowd*probe))
-		return l.try(f, max(knee, float64(l.limit+1)), "throughput fell with the limit"), true
+		next := l.try(f, max(knee, float64(l.limit+1)), "throughput fell with the limit")
+		next.goal = l.before.throughput()
+		return next, true
 	case !f.precise():
 		if next, used := l.hold(f); used && next.state == Lowering {
 			next.before, next.kept = l.before, l.kept // small steps would each hide their loss
@@ -242,7 +251,7 @@ func (l limiter) try(from figures, limit float64, why string) limiter {
 }
 
 func (l limiter) settle(limit float64, why string) limiter {
-	if l.state, l.climbing = Cautious, false; l.tight {
+	if l.state, l.climbing, l.goal = Cautious, false, 0; l.tight {
 		l.state = Holding
 	}
 	l.limit, l.why = int(min(max(math.Round(limit), minLimit), maxLimit)), why

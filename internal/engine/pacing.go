@@ -19,7 +19,7 @@ import (
 type pacer struct {
 	on         bool
 	due        time.Time // when the driver will tick, if nothing holds it up
-	lag        time.Duration
+	lag, round time.Duration
 	lastNeeded time.Time
 	floodUntil time.Time // until when the sockets may hold requests from a pause
 	asleep     bool      // the driver waits for the next tick
@@ -34,9 +34,9 @@ type pacer struct {
 	// background is how long a round takes with no starts: the work of other
 	// goroutines, and of requests that outlast their round. Busy is the part of
 	// the last round that its charges do not explain.
-	background, busy time.Duration
-	emptyRounds      int // to go, in which the background is measured
-	rounds           int // since it was
+	background, busy, lastEmpty time.Duration
+	emptyRounds                 int // to go, in which the background is measured
+	rounds                      int // since it was
 }
 
 func (r *route) cpuCost() time.Duration {
@@ -50,6 +50,23 @@ func (r *route) cpuCost() time.Duration {
 // long reports whether one request is more than a round's budget. It may go on
 // computing through later rounds.
 func (r *route) long() bool { return r.cpuCost() > shortRound }
+
+// unknown stands in for the latency of a route that has yet to answer.
+func (r *route) unknown() time.Duration {
+	if r.baseline.samples == 0 {
+		return pause
+	}
+	return 0
+}
+
+// delay is about the most that waiting for a CPU adds to a request: one round
+// to start, and one to finish.
+func (p *pacer) delay() time.Duration {
+	if !p.on {
+		return 0
+	}
+	return 2 * max(p.round, min(p.lag, longRound), shortRound)
+}
 
 func (p *pacer) flooded(now time.Time) bool { return now.Before(p.floodUntil) }
 
@@ -81,7 +98,7 @@ func (p *pacer) allows(now time.Time, r *route, cpus int) bool {
 	case p.emptyRounds > 0:
 		return false
 	case r.long():
-		computing := r.running() >= cpus && p.busy > longRound && now.Sub(r.lastStart) < longHold*p.busy
+		computing := r.running() >= cpus && p.busy > longRound && now.Sub(r.lastStart) < max(r.baseline.mean, r.recent, r.unknown())/time.Duration(cpus)
 		return p.longStarts < cpus && !computing
 	default:
 		return p.spent < p.budget()*time.Duration(cpus)
@@ -131,47 +148,50 @@ func (p *pacer) endRound(now time.Time, cpus int) {
 	if p.due = now; !p.on {
 		return
 	}
-	took := now.Sub(p.began)
-	p.busy = took - p.spent/time.Duration(cpus)
-	p.learn(max(took-p.background, 0) * time.Duration(cpus))
-	p.background = min(p.background, took)
+	took, charged := now.Sub(p.began), p.spent/time.Duration(cpus)
+	p.round, p.busy = max(took, p.round*7/8), took-charged
+	p.learn(max(took-p.background, 0)*time.Duration(cpus), cpus == 1 || p.short || took > shortRound)
 	p.rounds++
 	switch {
 	case p.flooded(now):
 		// Rounds are long because sockets are being emptied. Every start puts off the end of that.
 		p.background, p.emptyRounds = 0, 0
-	case p.emptyRounds > 0:
-		// The first empty round also reads what arrived during the long one.
-		if p.emptyRounds--; took <= shortRound {
+	case len(p.routes) == 0:
+		// The first empty round also reads what arrived during the one before.
+		p.background, p.lastEmpty, p.rounds = min(took, max(p.lastEmpty, p.background)), took, 0
+		if p.emptyRounds--; took <= shortRound || p.emptyRounds < 0 {
 			p.emptyRounds = 0
-		} else if p.emptyRounds == 0 {
-			p.background = took
 		}
-		p.rounds = 0
-	case p.short && p.spent >= p.budget()*time.Duration(cpus) &&
-		(took > maxLag+2*(p.background+p.spent/time.Duration(cpus))-2*shortRound || (p.background > shortRound && p.rounds >= remeasure)):
+	case p.short && charged >= p.budget() && (took > 2*(p.background+charged) || (p.background > shortRound && p.rounds >= remeasure)):
 		p.emptyRounds = 2
+		fallthrough
+	default:
+		p.background, p.lastEmpty = min(p.background, took), 0
 	}
 	if p.short {
 		p.lastNeeded = now
 	} else if now.Sub(p.lastNeeded) >= moment {
-		p.on, p.background, p.emptyRounds = false, 0, 0
+		p.on, p.background, p.emptyRounds, p.round = false, 0, 0, 0
 	}
 }
 
 // learn shares the CPU time of a round among its routes, in proportion to their
-// present costs. A round that left nobody waiting may have left CPUs idle, so it
-// cannot show that a cost is too high.
-func (p *pacer) learn(used time.Duration) {
+// present costs. Other work can only lengthen a round, so a cost that has been
+// measured falls faster than it rises. A round that may have left CPUs idle
+// cannot show that one is too high.
+func (p *pacer) learn(used time.Duration, full bool) {
 	var charged time.Duration
 	for _, r := range p.routes {
 		charged += r.cpuCost() * time.Duration(r.inRound)
 	}
-	if charged == 0 || (used < charged && !p.short) {
+	if charged == 0 || (used < charged && !full) {
 		return
 	}
-	factor := min((1+float64(used)/float64(charged))/2, maxCostStep)
 	for _, r := range p.routes {
-		r.cost = time.Duration(float64(r.cpuCost()) * factor)
+		rise := 1 + tolerance
+		if r.rounds++; r.rounds <= 2 || p.short && r.cpuCost()*time.Duration(r.inRound) >= shortRound/2 {
+			rise = maxCostStep
+		}
+		r.cost = time.Duration(float64(r.cpuCost()) * min((1+float64(used)/float64(charged))/2, rise))
 	}
 }

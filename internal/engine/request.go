@@ -110,7 +110,6 @@ type Request struct {
 	level      uint8
 	retry      bool
 	underLimit bool
-	testified  bool
 	suspected  bool // it has been seen to be late while it ran
 	lost       bool // its caller is known to have left while it ran
 	cohort     priority.Cohort

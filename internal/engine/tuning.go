@@ -33,6 +33,9 @@ const (
 	// enoughEvidence is a score that chance seldom reaches. When it does, the
 	// limit is generous, so the cost is small.
 	enoughEvidence = 6
+	// An answer that met no queue takes againstQueue off the score, so that it
+	// climbs only while most requests are witnesses.
+	againstQueue = 1.5
 	// An answer is in order if it overtook at most one in inOrder of its route's
 	// requests: no more than a pool holds when three times as many wait for it.
 	inOrder = 4
@@ -108,9 +111,6 @@ const (
 	shortRound = 4 * time.Millisecond
 	// longRound is a round with more than two of the scheduler's time slices in it.
 	longRound = 25 * time.Millisecond
-	// longHold is the number of rounds for which a long request holds up the
-	// next. It may be blocked, and the rounds long for another reason.
-	longHold = 16
 	// New requests get overBackground times the CPU that background work takes.
 	overBackground = 3
 	// A long background is measured again after this many rounds.

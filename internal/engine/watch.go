@@ -52,7 +52,7 @@ func (e *Engine) scan(now time.Time) {
 			e.move(now, r, Paused)
 		case r.phase == Running && !r.lost && r.callerLeft(now):
 			e.lose(now, r)
-		case r.phase.loads() && !r.suspected:
+		case r.phase == Running || r.phase == Silent:
 			r.group.suspect(now, r)
 		}
 	}

@@ -70,6 +70,7 @@ func TestSpikeOnTheCPULosesNothing(t *testing.T) {
 		s, _ := computing(cpus, compute, Steady(0.05).Then(second, 3).Then(1300*ms, 0.05), 3*second)
 		s.Flows[0].Timeout, s.Flows[0].Untold = 10*second, true
 		forSeeds(t, 2, s, func(t *testing.T, r Result) {
+			s.Seed = r.Seed
 			assert.InDelta(t, 1, r.Success(), 0)
 			assert.Less(t, r.P99(), 2*bare(s).P99())
 		})

@@ -37,6 +37,7 @@ type Result struct {
 	Attempts []Attempt
 	// Locks counts the calls to the engine in the whole run.
 	Locks int
+	Seed  uint64
 }
 
 // Between keeps the attempts sent in a span of time.

@@ -42,7 +42,7 @@ func Run(s Scenario) Result {
 		}
 	}
 	r.runUntil(s.Duration + longest + s.PauseFor)
-	return Result{To: s.Duration, Attempts: r.attempts, Locks: r.server.locks}
+	return Result{To: s.Duration, Attempts: r.attempts, Locks: r.server.locks, Seed: s.Seed}
 }
 
 func (r *run) scheduleArrival(index int, random *rand.Rand) {

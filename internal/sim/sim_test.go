@@ -125,6 +125,7 @@ func TestHealthyLoadIsLeftAlone(t *testing.T) {
 	for _, s := range []server{pool, tail, wide, {300, 200 * ms, LogNormal, 5 * second}} {
 		scenario := s.under(Steady(0.7).Then(10*second, 0.85), 30*second)
 		forSeeds(t, 4, scenario, func(t *testing.T, r Result) {
+			scenario.Seed = r.Seed
 			assert.Zero(t, r.Between(0, 10*second).Count(Refused), s)
 			assert.GreaterOrEqual(t, r.Level(priority.Normal).Success(), 0.999, s)
 			assert.Less(t, float64(r.P99()), 1.2*float64(bare(scenario).P99()), s)
