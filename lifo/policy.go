@@ -37,6 +37,8 @@ const (
 	// retest is the least time for which a queue sheds before it tries waiting
 	// again, and for which an empty one remembers its losses.
 	retest = time.Second
+	// Each time that shedding proves right, it lasts twice as long, up to maxRetests times.
+	maxRetests = 4
 	// patientCaller is the wait that callers who give no deadline are assumed
 	// to accept, and patientLatencies the same for slow services.
 	patientCaller    = 30 * time.Second
@@ -49,8 +51,8 @@ type policy struct {
 	latency time.Duration
 	// patience is the wait at which entries were being lost when it turned round.
 	patience time.Duration
-	// proven says that it has been shedding, and has not been idle since.
-	proven bool
+	// proven counts the times that it has begun to shed since it was last idle.
+	proven int
 	// losses counts the recent losses beyond the tolerated share.
 	losses float64
 
@@ -84,16 +86,19 @@ func (p *policy) review(now time.Time, latency, longest time.Duration, length in
 	if length > 0 || p.lost != p.lastLost {
 		p.lastBusy, p.lastLost = now, p.lost
 	} else if now.Sub(p.lastBusy) > max(latency, 4*minPatience) {
-		p.retest(now)
+		if p.proven = 0; p.mode == Shedding {
+			p.enter(now, LIFO)
+		}
 	}
 	age := now.Sub(p.since).Abs()
-	switch long := age >= max(retest, 4*latency, 2*p.patience); {
+	spell := max(retest, 4*latency, 2*p.patience)
+	switch long := age >= spell; {
 	case p.mode == FIFO:
 		if p.losses >= enoughLosses(length) {
 			p.stand(now, longest)
 		}
 	case p.mode == Shedding:
-		if p.losses == 0 || long {
+		if p.losses == 0 || age >= spell<<(p.proven-1) {
 			p.enter(now, LIFO)
 		}
 	case long && length == 0 && p.lost == 0:
@@ -110,9 +115,9 @@ func (p *policy) judge(now time.Time, age time.Duration, length int) {
 	losing := float64(p.lost) > toleratedLoss*float64(p.served)
 	switch {
 	case !p.settled:
-	case growth > 2*math.Sqrt(events) && (p.proven || losing || !fits): // two standard deviations
+	case growth > 2*math.Sqrt(events) && (p.proven > 0 || losing || !fits): // two standard deviations
 		p.enter(now, Shedding)
-		p.losses, p.proven = enoughLosses(length), true
+		p.losses, p.proven = enoughLosses(length), min(p.proven+1, maxRetests)
 		return
 	case length > 0 && (growth > 0 || events < 4*minEvents):
 		return
@@ -125,7 +130,7 @@ func (p *policy) judge(now time.Time, age time.Duration, length int) {
 }
 
 func (p *policy) retest(now time.Time) {
-	if p.proven = false; p.mode == Shedding {
+	if p.proven = 0; p.mode != FIFO {
 		p.enter(now, LIFO)
 	}
 }
@@ -136,7 +141,10 @@ func (p *policy) stand(now time.Time, patience time.Duration) {
 }
 
 func (p *policy) enter(now time.Time, mode Mode) {
-	*p = policy{mode: mode, latency: p.latency, patience: p.patience, proven: p.proven && mode != FIFO, since: now, lastBusy: now}
+	if mode == FIFO {
+		p.proven = 0
+	}
+	*p = policy{mode: mode, latency: p.latency, patience: p.patience, proven: p.proven, since: now, lastBusy: now}
 }
 
 // ShortPatience returns how long an entry of a shedding queue should wait, for

@@ -85,7 +85,6 @@ func (r *route) answer(now time.Time, request *Request, latency time.Duration) {
 		r.newestDone = request.sequence
 	}
 	r.recent += (latency - r.recent) / time.Duration(min(r.baseline.samples+1, recentSamples))
-	r.delay += (latency - r.baseline.mean - r.delay) / recentSamples
 	if memory := rateMemory(r.baseline.mean); !r.lastDone.IsZero() {
 		kept := smooth(1, 0, now.Sub(r.lastDone).Abs(), memory)
 		r.answers, r.seconds = r.answers*kept+float64(request.weight), r.seconds*kept+(1-kept)*memory.Seconds()

@@ -53,7 +53,7 @@ func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late boo
 	overtaken := max(int(int32(r.sequence-route.ends-1)), 0)
 	latency -= g.cpuDelay
 	switch late = base.late(latency); {
-	case latency < g.delayBeside(route)/2: // too quick to have been in the other routes' queue
+	case latency < g.delayBeside(route)/inOrder && (!route.limited || !late): // too quick to have been in the other routes' queue
 		g.refute(route, true)
 	case late && overtaken*inOrder <= route.running():
 		g.witness(now, r, latency)
@@ -98,7 +98,7 @@ func (g *Group) witness(now time.Time, r *Request, latency time.Duration) {
 func (g *Group) suspect(now time.Time, r *Request) {
 	route, base := r.route, &r.route.baseline
 	age := now.Sub(r.started) - g.cpuDelay
-	if route.limited || r.suspected || !base.late(age) || int32(r.sequence-route.newestDone) <= 0 || age < g.delayBeside(route)/2 {
+	if route.limited || r.suspected || !base.late(age) || int32(r.sequence-route.newestDone) <= 0 || age < g.delayBeside(route)/inOrder {
 		return
 	}
 	if usual, met, _ := r.crowding(); g.pooled.score >= 2*enoughEvidence || (r.crowded() && !base.late(now.Sub(route.lastDone))) {

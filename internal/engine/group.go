@@ -148,7 +148,9 @@ func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enfor
 	if route.limited || g.limiter.state == Open {
 		g.latency += (latency - g.latency) / time.Duration(min(base.samples+1, latencySamples))
 	}
-	route.answer(now, r, latency)
+	if route.answer(now, r, latency); route.limited && r.epoch == g.epoch {
+		route.delay += (latency - base.mean - route.delay) / recentSamples
+	}
 	late := g.hear(now, r, latency)
 
 	// The memory is long in time too, or a slowly growing queue would pass for work.
@@ -169,11 +171,7 @@ func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enfor
 		g.set(g.limiter.recover())
 		g.recovered = true
 	} else if g.counts(now, r) {
-		overtaken := max(int(int32(r.position-g.ends-1)), 0)
-		if !g.limiter.tight && !late {
-			overtaken = 0 // it did not meet the queue
-		}
-		g.window.addAnswer(int(r.crowd), overtaken, latency, base)
+		g.window.addAnswer(int(r.crowd), max(int(int32(r.position-g.ends-1)), 0), late, latency, base)
 		g.conclude(now, enforcing)
 	}
 }
@@ -219,6 +217,12 @@ func (g *Group) set(next limiter) {
 	if !same {
 		g.epoch++
 	}
+	if next.limit < g.limiter.limit {
+		g.delays = [2]time.Duration{}
+		for _, r := range g.routes {
+			r.delay = 0
+		}
+	}
 	g.limiter, g.window, g.extra = next, window{}, 0
 	if same {
 		g.window.skipped = next.limit
@@ -238,7 +242,7 @@ func (g *Group) conclude(now time.Time, enforcing bool) {
 	}
 	// Every slot has to be heard, since requests that start together are alike,
 	// and so has each route that holds a fair part of them.
-	f := w.figures(g.demand(now))
+	f := w.figures(g.demand(now), g.limiter.tight)
 	f.whole = f.ended >= g.limiter.limit
 	for _, r := range g.routes {
 		f.whole = f.whole && (!r.limited || r.running()*inOrder < g.crowd || now.Sub(w.opened) >= r.recent)
@@ -259,6 +263,14 @@ func (g *Group) demand(now time.Time) demand {
 	default:
 		return absorbed
 	}
+}
+
+// settled reports whether the queue's growth shows how the server keeps up. It
+// does not while a change of limit moves waiters into the handler or holds them
+// back, nor while nothing is answered.
+func (g *Group) settled() bool {
+	l := &g.limiter
+	return (l.state != Raising || g.held > l.limit) && g.crowd <= l.limit+g.extra && !l.failing
 }
 
 // calm is how long something must not have happened to be over.

@@ -90,6 +90,13 @@ func (l limiter) step(f figures) (next limiter, used bool) {
 		return l.back(float64(l.kept), "requests timed out under a higher limit"), true
 	case f.timedOut > failing:
 		return l.fail(), true
+	case f.room && f.backlog && l.state != Lowering:
+		l.target = max(l.target, headroom*f.slowdown)
+		return l.settle(float64(l.limit)*probe, "answers overtake each other, so there is room"), true
+	case f.queue && l.tight && f.whole:
+		limit := probe * f.parallel
+		l.target = f.slowdown * limit / f.crowd
+		return l.back(limit, "answers keep their order, so there is a queue"), true
 	case l.state == Cautious:
 		return l.follow(f)
 	case !f.whole:
@@ -115,13 +122,13 @@ func (l limiter) follow(f figures) (limiter, bool) {
 	switch {
 	case f.demand == losses:
 		return l.tighten(f), true
-	case f.throughput()*l.target > limit*doubt:
+	case f.throughput()*l.target > limit*doubt && maxStep*f.ended >= l.limit && !f.queue:
 		return l.settle(f.throughput()*l.target, "throughput has risen"), true
 	case !f.whole || (f.noise > tolerance && !f.precise()):
 		return l, false
-	case slower > doubt && !l.busier && f.throughput() < l.usual && f.crowd < l.before.crowd*maxStep:
+	case slower > doubt && !f.queue && !l.busier && f.throughput() < l.usual && f.crowd < l.before.crowd*maxStep:
 		return l.try(f, limit*maxStep, "the work has become slower"), true
-	case f.backlog && l.rest <= 0:
+	case f.backlog && l.rest <= 0 && !f.queue:
 		return l.try(f, limit*probe, "requests are waiting"), true
 	case f.demand == longQueue:
 		return l.tighten(f), true

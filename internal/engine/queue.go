@@ -319,12 +319,8 @@ func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
 	l.rate = smooth(l.rate, float64(l.starts)/elapsed.Seconds(), elapsed, rateMemory(l.latency))
 	l.starts = 0
 	l.reviewCohorts(now, elapsed)
-	// A change of limit moves waiters into the handler or holds them back, which
-	// says nothing of whether the lane keeps up.
-	if g := l.group; l.queue.Mode() != lifo.LIFO || l.rank&heldByLimit == 0 || ((g.limiter.state != Raising || g.held > g.limiter.limit) && g.crowd <= g.limiter.limit+g.extra) {
-		if !l.cohorts.holds {
-			l.queue.Review(now, e.laneLatency(l))
-		}
+	if !l.cohorts.holds && (l.queue.Mode() != lifo.LIFO || l.rank&heldByLimit == 0 || l.group.settled()) {
+		l.queue.Review(now, e.laneLatency(l))
 	}
 	l.group.recall(now, l)
 	for patience := e.patience(l); l.queue.Len() > 0 && l.queue.Oldest().Waited(now) >= patience; {

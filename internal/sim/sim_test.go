@@ -101,7 +101,7 @@ func TestCriticalIsSafeAtOnceAndLatencySettles(t *testing.T) {
 func TestStartIntoOverload(t *testing.T) {
 	for _, s := range []server{pool, tail} {
 		forSeeds(t, 4, s.under(Steady(3), 4*second), func(t *testing.T, r Result) {
-			assert.GreaterOrEqual(t, r.Since(second).Goodput()/s.capacity(), 0.9, s)
+			assert.GreaterOrEqual(t, r.Useful(second, 4*second)/float64(s.workers), 0.9, s)
 		})
 	}
 }
@@ -273,7 +273,7 @@ func TestCapacityThatFallsWhenCrowded(t *testing.T) {
 func TestStormEnds(t *testing.T) {
 	paused, stalled := pool.under(Steady(0.7), 8*second), pool.under(Steady(0.7), 8*second)
 	paused.PauseAt, paused.PauseFor = 2*second, 2*second
-	stalled.Flows[0].Service = stalled.Flows[0].Service.Times(Steady(1).Then(2*second, 220).Then(2*second+50*ms, 1))
+	stalled.StallAt, stalled.StallFor = 2*second, 2*second
 	for _, s := range []Scenario{paused, stalled} {
 		s.Flows[0].Retries = 3
 		forSeeds(t, 6, s, func(t *testing.T, r Result) {
