@@ -146,6 +146,7 @@ func (c *Controller) await(ctx context.Context, rec *record, onQueue func()) {
 		if !decided {
 			<-rec.decided
 		}
+		c.woken.Add(-1)
 	}()
 	if onQueue != nil {
 		onQueue()

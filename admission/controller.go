@@ -23,6 +23,7 @@ type Controller struct {
 	strained atomic.Bool
 	cpuSheds atomic.Bool
 
+	woken          atomic.Int32 // waiters that have their answer, and have yet to run
 	ignoredHeaders atomic.Uint64
 	draining       atomic.Bool
 	stopping       chan struct{}

@@ -155,8 +155,8 @@ type logbook struct {
 }
 
 func (*logbook) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
-func (l *logbook) WithAttrs([]slog.Attr) slog.Handler     { return l }
-func (l *logbook) WithGroup(string) slog.Handler          { return l }
+func (l *logbook) WithAttrs([]slog.Attr) slog.Handler             { return l }
+func (l *logbook) WithGroup(string) slog.Handler                  { return l }
 
 func (l *logbook) Handle(_ context.Context, r slog.Record) error {
 	time.Sleep(l.delay)

@@ -45,6 +45,7 @@ const (
 // finds room in the channel.
 func (r *record) Wake() {
 	if r.resumed == nil {
+		r.group.ctrl.woken.Add(1)
 		r.decided <- struct{}{}
 		return
 	}

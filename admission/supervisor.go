@@ -63,7 +63,7 @@ func (c *Controller) tick(polled bool) (poll bool, next time.Time, running bool)
 	defer c.publishLocked()
 	now := time.Now()
 	if polled {
-		c.engine.Polled(now)
+		c.engine.Polled(now, c.woken.Load() > 0)
 	}
 	if c.engine.Rest(now) {
 		c.supervised, c.pressure.CPUUse = false, 0

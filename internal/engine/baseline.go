@@ -56,7 +56,7 @@ type route struct {
 	limited      bool
 	// tolerated is how many of its requests may be at work before the limit
 	// takes it back, once it has been freed.
-	tolerated int
+	tolerated float64
 
 	cost      time.Duration // of CPU in the round in which a request starts; 0 if unknown
 	rounds    int

@@ -236,6 +236,9 @@ func (e *Engine) Finish(now time.Time, r *Request, outcome Outcome) {
 	if r.route != nil {
 		r.route.finished[outcome] += uint64(r.weight)
 	}
+	if r.phase == Streaming && outcome == Abandoned && r.Waited > now.Sub(r.started) {
+		r.lane.queue.Lose() // the queue took most of its caller's patience
+	}
 	e.learn(now, r, outcome)
 	e.move(now, r, Done)
 	e.dispatch(now)
@@ -365,8 +368,14 @@ func (e *Engine) Tick(now time.Time) (poll bool) {
 // NextTick returns when Tick is due, if it has asked for no poll.
 func (e *Engine) NextTick() time.Time { return e.lastTick.Add(TickEvery) }
 
-// Polled ends the round that the last Tick began.
-func (e *Engine) Polled(now time.Time) { e.pacer.endRound(now, e.pressure.CPUs) }
+// Polled ends the round that the last Tick began, unless some of the owners that
+// were woken have yet to get a CPU.
+func (e *Engine) Polled(now time.Time, behind bool) {
+	if e.checkLag(now); !behind || !e.pacer.on {
+		e.pacer.endRound(now, e.pressure.CPUs)
+	}
+	e.pacer.due = now
+}
 
 // Rest reports whether the engine needs no more ticks until the next Arrive.
 func (e *Engine) Rest(now time.Time) bool {

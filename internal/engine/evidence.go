@@ -51,9 +51,10 @@ func (r *Request) crowded() bool {
 func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late bool) {
 	route, base := r.route, &r.route.baseline
 	overtaken := max(int(int32(r.sequence-route.ends-1)), 0)
+	elsewhere := latency < g.delayBeside(route)/inOrder
 	latency -= g.cpuDelay
 	switch late = base.late(latency); {
-	case latency < g.delayBeside(route)/inOrder && (!route.limited || !late): // too quick to have been in the other routes' queue
+	case elsewhere && (!route.limited || !late): // too quick to have been in the other routes' queue
 		g.refute(route, true)
 	case late && overtaken*inOrder <= route.running():
 		g.witness(now, r, latency)
@@ -114,7 +115,9 @@ func (g *Group) hearTimeout(now time.Time, r *Request, age time.Duration) {
 	if route.lastDone.After(r.started) && route.recent < age/2 && (route.lastLate.Before(r.started) || route.lateLatency < age/2) {
 		return
 	}
-	route.delay += (age - route.baseline.mean - route.delay) / recentSamples
+	if r.epoch == g.epoch {
+		route.delay += (age - route.baseline.mean - route.delay) / recentSamples
+	}
 	usual, _, _ := r.crowding()
 	if g.testify(now, route, 1, maxStep*max(usual, 1), max(usual, 1)); route.limited {
 		g.lastLoss = now
@@ -125,10 +128,12 @@ func (g *Group) hearTimeout(now time.Time, r *Request, age time.Duration) {
 // routes together, for services whose routes are each too rare to make one in time.
 func (g *Group) testify(now time.Time, r *route, weight, needed, usual float64) {
 	r.evidence.add(weight, needed, usual)
-	if r.limited || r.running() <= r.tolerated {
+	if r.limited || float64(r.running()) <= r.tolerated*float64(max(g.crowd, g.limiter.limit)) {
 		return
 	}
-	if g.pooled.weigh(weight); r.evidence.score >= enoughEvidence || g.pooled.score >= 2*enoughEvidence {
+	// To share a limit with others costs a route more, so its crowd must have grown too.
+	grown := g.limiter.state == Open || float64(r.running()) > maxStep*(usual+math.Sqrt(usual))
+	if g.pooled.weigh(weight); (r.evidence.score >= enoughEvidence && grown) || g.pooled.score >= 2*enoughEvidence {
 		g.limit(now, r, "requests to \""+r.name+"\" are late: the baseline is "+rounded(r.baseline.mean).String())
 	}
 }
@@ -235,8 +240,9 @@ func (g *Group) needs() (needed, usual float64) {
 // late whenever they are.
 func (g *Group) free(r *route) {
 	r.limited, r.evidence, r.delay, g.freed = false, evidence{}, 0, true
-	r.tolerated = max(2*r.tolerated, g.limiter.limit, g.crowd)
+	r.tolerated = max(2*r.tolerated, headroom)
 	g.gather(-r.running())
+	g.window, g.epoch = window{}, g.epoch+1
 	for _, r := range g.routes {
 		if r.limited {
 			return

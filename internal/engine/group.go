@@ -158,7 +158,7 @@ func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enfor
 	switch memory := max(baselineSamples, baselineLatencies*int(r.peers)); {
 	case !base.known() || (r.sequence <= baselineSamples/4 && base.samples < baselineSamples && r.peers > 1 && g.pooled.score < enoughEvidence):
 		base.learn(latency, base.samples+1)
-	case g.cpuDelay > 0, late && g.pooled.score >= enoughEvidence && !route.limited:
+	case g.cpuDelay > 0, late && !route.limited && max(g.pooled.score, route.evidence.score) > enoughEvidence*2/3:
 	case !route.limited:
 		base.learn(latency, min(memory, base.samples+1))
 	case g.limiter.state == Cautious && g.held == 0 && g.crowd <= g.limiter.limit:
@@ -217,7 +217,7 @@ func (g *Group) set(next limiter) {
 	if !same {
 		g.epoch++
 	}
-	if next.limit < g.limiter.limit {
+	if next.limit < g.limiter.limit || g.limiter.failing {
 		g.delays = [2]time.Duration{}
 		for _, r := range g.routes {
 			r.delay = 0
@@ -285,7 +285,7 @@ func (g *Group) recall(now time.Time, l *lane) {
 		l.queue.Retest(now)
 	case !l.queue.Standing() && recent && waited > g.patience*2/3:
 		l.queue.Stand(now, g.patience)
-	case l.queue.Mode() == lifo.Shedding:
+	case l.queue.Mode() == lifo.Shedding || (l.queue.Standing() && !recent):
 		if g.lastShed = now; !recent {
 			g.patience = max(l.queue.Patience(), 2*l.latency)
 		}

@@ -94,7 +94,7 @@ func (l limiter) step(f figures) (next limiter, used bool) {
 		l.target = max(l.target, headroom*f.slowdown)
 		return l.settle(float64(l.limit)*probe, "answers overtake each other, so there is room"), true
 	case f.queue && l.tight && f.whole:
-		limit := probe * f.parallel
+		limit := max(probe*f.parallel, f.crowd/maxStep)
 		l.target = f.slowdown * limit / f.crowd
 		return l.back(limit, "answers keep their order, so there is a queue"), true
 	case l.state == Cautious:

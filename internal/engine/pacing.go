@@ -24,6 +24,7 @@ type pacer struct {
 	floodUntil time.Time // until when the sockets may hold requests from a pause
 	asleep     bool      // the driver waits for the next tick
 
+	polling      bool // the round has yet to end
 	began        time.Time
 	routes       []*route // that have started requests in this round
 	spent        time.Duration
@@ -128,6 +129,9 @@ func (p *pacer) leaveBehind(level int) (wake bool) {
 }
 
 func (p *pacer) beginRound(now time.Time) {
+	if p.polling {
+		return
+	}
 	for _, r := range p.routes {
 		r.inRound = 0
 	}
@@ -136,16 +140,15 @@ func (p *pacer) beginRound(now time.Time) {
 
 // await reports whether the driver should wait for a poll, or else sleep until the next tick.
 func (p *pacer) await(now time.Time, ticked bool, next time.Time) (poll bool) {
-	if poll = ticked || p.short || len(p.routes) > 0; poll {
+	if poll = ticked || p.polling || p.short || len(p.routes) > 0; poll {
 		next = now
 	}
-	p.due, p.asleep = next, !poll
+	p.due, p.asleep, p.polling = next, !poll, poll
 	return poll
 }
 
 func (p *pacer) endRound(now time.Time, cpus int) {
-	p.checkLag(now)
-	if p.due = now; !p.on {
+	if p.polling = false; !p.on {
 		return
 	}
 	took, charged := now.Sub(p.began), p.spent/time.Duration(cpus)

@@ -292,7 +292,7 @@ func (e *Engine) laneLatency(l *lane) time.Duration { return max(l.latency, e.pa
 
 func (e *Engine) patience(l *lane) time.Duration {
 	if e.sheds(l) {
-		patience := lifo.ShortPatience(e.laneLatency(l), l.rate)
+		patience := lifo.ShortPatience(e.laneLatency(l), max(l.rate, float64(l.group.inFlight)/e.laneLatency(l).Seconds()))
 		if l.cohorts.ranked {
 			patience = cohortWait * max(patience, e.laneLatency(l))
 		}

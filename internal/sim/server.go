@@ -72,12 +72,12 @@ func (s *process) tick() {
 	s.locks++
 	poll := s.engine.Tick(s.time())
 	if poll && s.cpus == 0 && !s.engine.Pacing() { // the same as below, and quicker to play
-		s.engine.Polled(s.time())
+		s.engine.Polled(s.time(), false)
 		poll = s.engine.Tick(s.time())
 	}
 	if poll {
 		s.receive(tickCost, func() {
-			s.engine.Polled(s.time())
+			s.engine.Polled(s.time(), false)
 			s.tick()
 		})
 		return
