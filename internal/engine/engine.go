@@ -380,8 +380,9 @@ func (e *Engine) Polled(now time.Time, behind bool) {
 // Rest reports whether the engine needs no more ticks until the next Arrive.
 func (e *Engine) Rest(now time.Time) bool {
 	if !e.closed && e.settings.Mode != Off {
+		e.checkLag(now) // a pause is not idleness
 		for _, g := range e.groups {
-			if g.waiting > 0 || g.standing || g.limiter.state != Open {
+			if e.pacer.flooded(now) || g.waiting > 0 || g.standing || g.limiter.state != Open {
 				e.lastActive = now
 			}
 		}

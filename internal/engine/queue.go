@@ -319,7 +319,9 @@ func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
 	l.rate = smooth(l.rate, float64(l.starts)/elapsed.Seconds(), elapsed, rateMemory(l.latency))
 	l.starts = 0
 	l.reviewCohorts(now, elapsed)
-	if !l.cohorts.holds && (l.queue.Mode() != lifo.LIFO || l.rank&heldByLimit == 0 || l.group.settled()) {
+	// The stale requests of a flood are no reason to shed live ones that matter.
+	misleading := (l.rank&heldByLimit != 0 && !l.group.settled()) || (e.pacer.flooded(now) && l.rank.level() >= priority.High.Index())
+	if !l.cohorts.holds && (l.queue.Mode() != lifo.LIFO || !misleading) {
 		l.queue.Review(now, e.laneLatency(l))
 	}
 	l.group.recall(now, l)
