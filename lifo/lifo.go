@@ -115,6 +115,7 @@ func (q *Queue[T]) Drop(now time.Time, e *Entry[T]) bool {
 	waited, longest := e.Waited(now), q.oldest.Waited(now)
 	q.unlink(e)
 	if waited+minPatience >= longest && waited >= max(q.latency/2, minPatience) {
+		q.patience = max(q.patience, waited)
 		q.Lose()
 	}
 	return true

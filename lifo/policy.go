@@ -119,7 +119,7 @@ func (p *policy) judge(now time.Time, age time.Duration, length int) {
 		p.enter(now, Shedding)
 		p.losses, p.proven = enoughLosses(length), min(p.proven+1, maxRetests)
 		return
-	case length > 0 && (growth > 0 || events < 4*minEvents):
+	case length > 0 && (growth > float64(p.lost+minLosses) || events < 4*minEvents):
 		return
 	case p.lost == 0 || fits && !losing:
 		p.enter(now, FIFO)

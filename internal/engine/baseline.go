@@ -28,6 +28,12 @@ func (b *baseline) learn(latency time.Duration, memory int) {
 	b.variance += (before*(latency-b.mean).Seconds() - b.variance) / float64(memory)
 }
 
+// drift follows a latency that has changed for good, and keeps its shape.
+func (b *baseline) drift(latency time.Duration, memory int) {
+	mean := b.mean + (min(latency, outlier*b.mean)-b.mean)/time.Duration(memory)
+	b.mean, b.variance = mean, b.variance*math.Pow(float64(mean)/float64(max(b.mean, 1)), 2)
+}
+
 // late reports whether a latency is beyond what the work alone usually takes.
 // Whatever the distribution, at most half of it lies a standard deviation above the mean.
 func (b *baseline) late(latency time.Duration) bool {

@@ -110,6 +110,9 @@ func (e *Engine) Arrive(now time.Time, g *Group, r *Request, c Class) Phase {
 		l = e.laneFor(r, c.Kind)
 	}
 	reason := e.bar(r, c, l)
+	if c.Kind != Retry && c.Dead == None {
+		g.balance(-1)
+	}
 	switch {
 	case reason != None:
 	case e.startsAtOnce(now, r, l):
@@ -137,6 +140,9 @@ func (e *Engine) Screen(now time.Time, g *Group, c Class) Reason {
 		reason = e.turnAway(now, r, l)
 	}
 	if reason != None {
+		if c.Kind != Retry && c.Dead == None {
+			g.balance(-1)
+		}
 		e.refuse(r, reason)
 	}
 	return reason
@@ -213,6 +219,7 @@ func (e *Engine) start(now time.Time, r *Request) {
 	r.group.load.offer(r)
 	r.group.load.admitted += float64(r.weight)
 	r.group.sampled += float64(r.weight)
+	r.group.balance(1)
 	e.pacer.spend(now, r.route)
 	e.move(now, r, Running)
 }
@@ -320,6 +327,7 @@ func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
 	if r.route == nil || (r.phase != Running && r.phase != Silent) {
 		return
 	}
+	e.checkLag(now)
 	held := max(now.Sub(r.started), 0)
 	r.route.busy += held * time.Duration(r.weight)
 	r.group.tenants.add(r.tenant, float32(held.Seconds())-r.charged[slots])
@@ -418,12 +426,19 @@ func (e *Engine) checkLag(now time.Time) {
 		return
 	}
 	flooded := e.pacer.flooded(now)
-	if e.pacer.checkLag(now); !e.pacer.on && e.groups[0].cpuDelay == 0 {
+	if e.pacer.checkLag(now); !e.pacer.on && e.groups[0].cpuDelay == 0 && !e.groups[0].flooded {
 		return
 	}
 	for _, g := range e.groups {
-		if g.cpuDelay = e.pacer.delay(); !flooded && e.pacer.flooded(now) {
+		if g.cpuDelay, g.flooded = e.pacer.delay(), e.pacer.flooded(now); g.flooded && !flooded {
 			g.brace(now, e.pacer.lag)
+		}
+	}
+	if !flooded && e.pacer.flooded(now) {
+		for _, r := range e.watch.requests { // the pause is no part of their latency
+			if r.phase.loads() && now.Sub(r.started) > e.pacer.lag {
+				r.started = r.started.Add(e.pacer.lag)
+			}
 		}
 	}
 }

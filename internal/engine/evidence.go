@@ -58,7 +58,10 @@ func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late boo
 		g.refute(route, true)
 	case late && overtaken*inOrder <= route.running():
 		g.witness(now, r, latency)
-	case !route.limited || g.held == 0 || latency <= base.mean+timerNoise/2 || overtaken*inOrder > 2*route.running():
+	case !route.limited || (g.held == 0 && !g.flooded):
+		g.refute(route, false)
+	case !g.fills(r): // it cannot tell what letting the waiters in would do
+	case latency+g.cpuDelay <= base.mean+timerNoise/2 || overtaken*inOrder > 2*route.running():
 		g.refute(route, false)
 	}
 	return late

@@ -36,8 +36,10 @@ type Group struct {
 	slowest *route
 	dearest time.Duration
 	// cpuDelay is how much a backlog of the CPU can add to any latency.
-	cpuDelay  time.Duration
-	recovered bool // from a failure, since the last tick
+	cpuDelay time.Duration
+	flooded  bool
+	// spare counts the recent starts beyond the arrivals of first attempts.
+	spare int
 
 	limiter limiter
 	logged  limiter
@@ -162,14 +164,13 @@ func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enfor
 	case !route.limited:
 		base.learn(latency, min(memory, base.samples+1))
 	case g.limiter.state == Cautious && g.held == 0 && g.crowd <= g.limiter.limit:
-		base.learn(latency, memory)
+		base.drift(latency, memory)
 	}
 	if !route.limited {
 		return
 	}
 	if g.lastAnswer, g.stalls = now, 0; g.limiter.failing {
 		g.set(g.limiter.recover())
-		g.recovered = true
 	} else if g.counts(now, r) {
 		g.window.addAnswer(int(r.crowd), max(int(int32(r.position-g.ends-1)), 0), late, latency, base)
 		g.conclude(now, enforcing)
@@ -198,13 +199,16 @@ func (g *Group) timedOut(now time.Time, r *Request, enforcing bool) {
 	}
 }
 
+// fills reports whether a request met about as large a crowd as the limit allows.
+func (g *Group) fills(r *Request) bool { return float64(r.crowd)*headroom >= float64(g.limiter.limit) }
+
 // counts reports whether a request that ends belongs in the window. That opens
 // when every slot has turned over, and a request from under this limit has ended.
 // A cautious limit has no trial to spoil, and must follow throughput at once.
 func (g *Group) counts(now time.Time, r *Request) bool {
 	w := &g.window
-	if float64(r.crowd)*headroom < float64(g.limiter.limit) {
-		return false // it says nothing of this limit
+	if !g.fills(r) {
+		return false
 	}
 	if w.skipped++; w.opened.IsZero() && (!g.limiter.tight || (r.epoch == g.epoch && (w.skipped >= g.limiter.limit || r.lost))) {
 		w.opened = now
@@ -217,7 +221,7 @@ func (g *Group) set(next limiter) {
 	if !same {
 		g.epoch++
 	}
-	if next.limit < g.limiter.limit || g.limiter.failing {
+	if !next.failing && (next.limit < g.limiter.limit || g.limiter.failing) {
 		g.delays = [2]time.Duration{}
 		for _, r := range g.routes {
 			r.delay = 0
@@ -265,6 +269,15 @@ func (g *Group) demand(now time.Time) demand {
 	}
 }
 
+// balance counts a start, or with -1 the arrival of a first attempt.
+func (g *Group) balance(n int) { g.spare = min(max(g.spare+n, 0), 2*g.clump()) }
+
+// catchingUp reports whether the server gets through more than it is asked for,
+// by more than one clump of starts. No waiter is then hopeless, however low.
+func (g *Group) catchingUp() bool { return g.spare > g.clump() }
+
+func (g *Group) clump() int { return minWindow + 2*max(g.limiter.limit, g.inFlight) }
+
 // settled reports whether the queue's growth shows how the server keeps up. It
 // does not while a change of limit moves waiters into the handler or holds them
 // back, nor while nothing is answered.
@@ -281,7 +294,7 @@ func (g *Group) calm() time.Duration { return max(calm, stallLatencies*g.latency
 func (g *Group) recall(now time.Time, l *lane) {
 	waited, recent := l.queue.LongestWait(now), now.Sub(g.lastShed) < 2*g.calm()
 	switch {
-	case g.recovered:
+	case l.queue.Mode() == lifo.Shedding && l.rank.kind() != Retry && g.catchingUp():
 		l.queue.Retest(now)
 	case !l.queue.Standing() && recent && waited > g.patience*2/3:
 		l.queue.Stand(now, g.patience)
@@ -302,7 +315,6 @@ func (g *Group) recall(now time.Time, l *lane) {
 func (g *Group) tick(now time.Time, elapsed time.Duration, cpuUse float64, enforcing bool) {
 	perTick := g.sampled * float64(TickEvery) / float64(max(elapsed, TickEvery))
 	g.stride, g.sampled = 1<<bits.Len(uint(perTick/(2*samplesPerTick))), 0
-	g.recovered = false
 	over := g.crowd > g.limiter.limit && now.Sub(g.lastLoss) < g.calm()
 	g.load.update(elapsed, cpuUse, g.standing, over && !enforcing)
 	if g.limiter.state == Open {

@@ -239,13 +239,7 @@ func TestDependencyWithRoomIsNotTakenForAFullOne(t *testing.T) {
 
 func TestUnevenDependencyIsUsedInFullAfterAnOutage(t *testing.T) {
 	s := server{20, 20 * ms, LogNormal, 500 * ms}.under(Steady(1), 6*second)
-	usual := s.Flows[0].Service
-	s.Workers, s.Flows[0].Service = 0, func(at time.Duration, r *rand.Rand) time.Duration {
-		if at > 2*second && at < 4*second {
-			return 4*second - at + usual(at, r)
-		}
-		return usual(at, r)
-	}
+	s.Workers, s.StallAt, s.StallFor = 0, 2*second, 2*second
 	forSeeds(t, 8, s, func(t *testing.T, r Result) {
 		assert.GreaterOrEqual(t, r.Since(4*second).Success(), 0.99)
 	})
