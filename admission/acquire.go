@@ -16,7 +16,7 @@ import (
 // The context should last as long as the caller waits for the answer.
 func (c *Controller) Acquire(ctx context.Context, r Request) (Permit, error) {
 	g := c.group(r.Group)
-	if (r.Priority < priority.Normal && c.cpuSheds.Load()) || !alive(ctx, &r) {
+	if (r.Priority < priority.Normal && c.cpuSheds.Load()) || r.Size >= engine.LargeRequest || !alive(ctx, &r) {
 		return c.admit(ctx, g, &r, r.kind(), 1)
 	}
 	if bits := g.fastBits.Load(); rand.Uint32()&bits == 0 {
@@ -70,7 +70,10 @@ func (r *Request) kind() engine.Kind {
 }
 
 func (r *Request) class(kind engine.Kind, weight int, dead engine.Reason) engine.Class {
-	return engine.Class{Level: r.Priority, Cohort: min(r.Cohort, priority.MaxCohort), Kind: kind, Route: r.Route, Tenant: r.Tenant, Weight: weight, Dead: dead}
+	return engine.Class{
+		Level: r.Priority, Cohort: min(r.Cohort, priority.MaxCohort), Kind: kind, Route: r.Route, Tenant: r.Tenant,
+		Weight: weight, Size: r.Size, Buffered: r.Buffered, Dead: dead,
+	}
 }
 
 // alive reports whether the caller still waits. It reads the clock only if there is a deadline.

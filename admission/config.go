@@ -34,6 +34,11 @@ type Config struct {
 	// CPUAllowance is the number of CPUs that the process may use. The default
 	// is the least of its cgroup quota, its affinity and GOMAXPROCS.
 	CPUAllowance float64
+	// MemoryAllowance is the number of bytes that the process may use. Near it,
+	// the requests that hold the most memory wait, and are then refused. The
+	// default is the lesser of the cgroup's limit and GOMEMLIMIT; with neither,
+	// nothing is refused for memory. [math.MaxInt64] turns the rule off.
+	MemoryAllowance int64
 	// Logger receives changes of state, never single refusals. The default is
 	// [slog.Default].
 	Logger *slog.Logger
@@ -54,6 +59,7 @@ func (c Config) validate() error {
 	check(c.MaxWait >= 0, "MaxWait", c.MaxWait.String(), "a positive duration")
 	check(c.CPUThreshold >= 0 && c.CPUThreshold <= 1, "CPUThreshold", fmt.Sprint(c.CPUThreshold), "a share up to 1, such as 0.8")
 	check(c.CPUAllowance >= 0 && !math.IsInf(c.CPUAllowance, 0), "CPUAllowance", fmt.Sprint(c.CPUAllowance), "a positive number of CPUs")
+	check(c.MemoryAllowance == 0 || c.MemoryAllowance >= minMemoryAllowance, "MemoryAllowance", fmt.Sprint(c.MemoryAllowance), "a number of bytes, such as 512 << 20")
 	return errors.Join(errs...)
 }
 
@@ -65,7 +71,7 @@ const (
 	// Enforce queues and refuses requests.
 	Enforce Mode = iota
 	// Observe refuses and delays nothing. It reports overload, and counts what
-	// the deadline and CPU rules would have refused.
+	// the deadline, CPU and memory rules would have refused.
 	Observe
 	// Off admits everything and measures nothing but the number of requests.
 	Off

@@ -11,6 +11,7 @@ import (
 
 	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/internal/netpoll"
+	"github.com/headgate-go/headgate/shed"
 )
 
 // Controller admits, queues and refuses the requests of one process. Create it
@@ -34,6 +35,7 @@ type Controller struct {
 	wake    chan struct{} // tells the supervisor to look again
 	stopped sync.WaitGroup
 	cpu     cpuReader
+	memory  memoryReader
 	log     logQueue
 
 	// mu is never held while user code runs. Only the log queue's lock is taken under it.
@@ -60,6 +62,7 @@ func New(config Config) (*Controller, error) {
 	c := &Controller{
 		config:   config,
 		parker:   parker,
+		memory:   memoryReader{meter: shed.NewMemoryMeter()},
 		stopping: make(chan struct{}),
 		wake:     make(chan struct{}, 1),
 	}
@@ -67,6 +70,7 @@ func New(config Config) (*Controller, error) {
 	c.named.Store(&map[string]*group{})
 	c.root = c.addGroupLocked("")
 	c.applyLocked()
+	c.findMemoryAllowance()
 	return c, nil
 }
 
@@ -91,7 +95,7 @@ func (c *Controller) Update(config Config) error {
 	driver{c}.Log(slog.LevelInfo, "admission: settings changed",
 		slog.String("mode", config.Mode.String()), slog.Int("max_concurrency", config.MaxConcurrency),
 		slog.Int("max_queue", config.MaxQueue), slog.Duration("max_wait", config.MaxWait),
-		slog.Float64("cpu_threshold", c.cpuThresholdLocked()))
+		slog.Float64("cpu_threshold", c.cpuThresholdLocked()), slog.Int64("memory_allowance", config.MemoryAllowance))
 	return nil
 }
 

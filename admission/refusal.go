@@ -27,6 +27,7 @@ const (
 	Doomed                     // the server is overloaded and it has less time left than its route needs
 	Canceled                   // its caller has left
 	Closed                     // the controller is closed
+	Memory                     // the process is near its memory allowance
 )
 
 // ReasonCount is the number of reasons; they run from 0 to ReasonCount-1.
@@ -35,8 +36,8 @@ const ReasonCount = engine.ReasonCount
 // String returns the reason's word, such as "queue_full".
 func (r Reason) String() string {
 	return [ReasonCount]string{
-		"queue_timeout", "queue_full", "cpu", "expired", "doomed", "canceled", "closed",
-	}[min(r, Closed)]
+		"queue_timeout", "queue_full", "cpu", "expired", "doomed", "canceled", "closed", "memory",
+	}[min(r, ReasonCount-1)]
 }
 
 // refusal returns the error for a refused request. Its hint is spread evenly

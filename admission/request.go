@@ -34,6 +34,11 @@ type Request struct {
 	// Stream marks work that is expected to be long-lived. Under overload it
 	// waits behind other work.
 	Stream bool
+	// Size is the size of the request's input in bytes, if that is known. As much
+	// memory is reserved for it, until the route is seen to hold more or less.
+	// Buffered says that the input is in memory already, and so also while it waits.
+	Size     int64
+	Buffered bool
 	// Deadline is when the caller stops waiting, if that is known and sooner
 	// than the context's deadline. It informs admission and cancels nothing.
 	// A waiter is refused within 5 ms of it, or within 0.2 s among thousands.

@@ -31,6 +31,12 @@ type Stats struct {
 	// CPUThreshold is the threshold in force, and CPUShedShare the share of
 	// low-priority requests that the CPU rule refuses now.
 	CPUThreshold, CPUShedShare float64
+	Memory                     shed.MemoryReading
+	// RequestMemory estimates the bytes that admitted and waiting requests hold.
+	// It is 0 without an allowance.
+	RequestMemory int64
+	// MemoryShort is set while requests wait for memory (or, in Observe mode, would).
+	MemoryShort bool
 
 	// InFlight is the number of requests that hold a slot, Queued the number
 	// that wait for one, and Streams the number that go on without one.
@@ -45,7 +51,7 @@ type Stats struct {
 	Admitted [priority.Count]uint64
 	Refused  [priority.Count][ReasonCount]uint64
 	// WouldRefuse counts the requests admitted in Observe mode that the
-	// deadline and CPU rules would have refused. On a busy server, Doomed
+	// deadline, CPU and memory rules would have refused. On a busy server, Doomed
 	// is counted only on the sample of requests that is timed.
 	WouldRefuse [priority.Count][ReasonCount]uint64
 	// Finished counts the permits released.
@@ -89,6 +95,8 @@ type RouteStats struct {
 	Finished [OutcomeCount]uint64
 	// Refused counts its requests refused.
 	Refused uint64
+	// Memory estimates the bytes that its admitted requests hold now.
+	Memory int64
 }
 
 // Waits is a histogram of waiting times.
@@ -118,7 +126,8 @@ func waitsOf(counted engine.Waits) Waits {
 // Stats returns a snapshot, and changes nothing. It takes the controller's lock
 // for a moment, so call it for a scrape or a page, not for each request.
 func (c *Controller) Stats() Stats {
-	cpu := c.cpu.read(time.Now(), c.Config().CPUAllowance)
+	now, config := time.Now(), c.Config()
+	cpu, memory := c.cpu.read(now, config.CPUAllowance), c.memory.read(now, config.MemoryAllowance)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -128,6 +137,7 @@ func (c *Controller) Stats() Stats {
 		Pacing:         c.engine.Pacing(),
 		Draining:       !c.Ready(),
 		CPU:            cpu,
+		Memory:         memory,
 		CPUThreshold:   c.cpuThresholdLocked(),
 		CPUShedShare:   c.pressure.CPUShare,
 		Refused:        c.engine.Refused,
@@ -136,6 +146,7 @@ func (c *Controller) Stats() Stats {
 		Waits:          waitsOf(c.engine.Waits),
 		Load:           min(cpu.Use, 1),
 	}
+	s.RequestMemory, s.MemoryShort = c.engine.MemoryStatus()
 	for _, g := range c.groups {
 		g.addToLocked(&s)
 	}
@@ -160,7 +171,7 @@ func (g *group) addToLocked(s *Stats) {
 	for r := range g.state.Routes {
 		s.Routes = append(s.Routes, RouteStats{
 			Group: status.Name, Name: r.Name, Latency: r.Latency, Baseline: r.Baseline,
-			Limited: r.Limited && s.Mode == Enforce, Busy: r.Busy, Finished: r.Finished, Refused: r.Refused,
+			Limited: r.Limited && s.Mode == Enforce, Busy: r.Busy, Finished: r.Finished, Refused: r.Refused, Memory: r.Memory,
 		})
 	}
 	g.tracked.addTo(s)

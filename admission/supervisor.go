@@ -36,11 +36,15 @@ func (c *Controller) superviseLocked() {
 func (c *Controller) supervise() {
 	timer := time.NewTimer(engine.TickEvery)
 	defer timer.Stop()
-	var measured, next time.Time
+	var measured, weighed, next time.Time
 	for poll, running := false, true; ; {
 		if now := time.Now(); now.Sub(measured) >= readCPUEvery {
 			c.measureCPU(now)
 			measured = now
+		}
+		if now := time.Now(); now.Sub(weighed) >= engine.TickEvery/2 {
+			c.measureMemory(now)
+			weighed = now
 		}
 		if poll, next, running = c.tick(poll); !running {
 			return

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/tap"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/decision"
@@ -125,7 +126,7 @@ func (g *guard) unary(ctx context.Context, request any, info *grpc.UnaryServerIn
 	call := new(serve.Call)
 	m := method{name: info.FullMethod, known: true}
 	knownMethods.add(m)
-	if trailer, err := g.admit(ctx, m, call); err != nil {
+	if trailer, err := g.admit(ctx, m, request, call); err != nil {
 		_ = grpc.SetTrailer(ctx, trailer) // fails only if the caller has left
 		return nil, err
 	}
@@ -137,8 +138,9 @@ func (g *guard) unary(ctx context.Context, request any, info *grpc.UnaryServerIn
 	return reply, withoutProof(ctx, err)
 }
 
-// admit gets the call a slot, or returns the refusal and its trailer.
-func (g *guard) admit(ctx context.Context, m method, call *serve.Call) (metadata.MD, error) {
+// admit gets the call a slot, or returns the refusal and its trailer. A stream has
+// no message yet.
+func (g *guard) admit(ctx context.Context, m method, message any, call *serve.Call) (metadata.MD, error) {
 	md := incomingMetadata(ctx)
 	request, parent := g.readClaims(ctx, m.name, md), ctx
 	if request.HasIgnoredClaims() {
@@ -149,6 +151,10 @@ func (g *guard) admit(ctx context.Context, m method, call *serve.Call) (metadata
 		return nil, nil
 	}
 	g.describe(ctx, m, &request)
+	// Measuring a message takes time, and matters only if it may have to wait.
+	if decoded, ok := message.(proto.Message); ok && g.ctrl.Strained() {
+		request.Size, request.Buffered = int64(proto.Size(decoded)), true
+	}
 	if err := g.admitter.Admit(ctx, parent, &request, call, nil); err != nil {
 		answer := g.answer(&request, err)
 		return answer.trailer(ctx, request.Deadline), answer.err

@@ -21,7 +21,7 @@ func (g *guard) stream(server any, inner grpc.ServerStream, info *grpc.StreamSer
 		knownMethods.add(m)
 	}
 	s := &admittedStream{ServerStream: inner, clientStreams: info.IsClientStream, reportsLoad: g.load != nil}
-	if trailer, err := g.admit(ctx, m, &s.call); err != nil {
+	if trailer, err := g.admit(ctx, m, nil, &s.call); err != nil {
 		inner.SetTrailer(trailer)
 		return err
 	}

@@ -131,6 +131,7 @@ func (m *middleware) describe(request *serve.Request, r *http.Request, pattern s
 		// The last tenth is kept for the answer, or the refusal, to be written.
 		request.Deadline = deadline.Earliest(request.Deadline, time.Now().Add(timeout-timeout/10))
 	}
+	request.Size = r.ContentLength
 	// These headers only send a request further back in the queue.
 	request.Stream = isEventStream(r.Header["Accept"]) || isWebSocket(r.Header["Upgrade"])
 	return shape

@@ -35,6 +35,9 @@ type MemoryReading struct {
 	// Held is Live plus all that was allocated since, which may be garbage. It is
 	// always current, and under GOMEMLIMIT a healthy process takes it to the limit.
 	Held int64
+	// GarbageCounts is set if the runtime would let garbage pass the allowance,
+	// because GOMEMLIMIT is unset or too high.
+	GarbageCounts bool
 	// Collections counts the finished garbage collections. Live is fresh when it rises.
 	Collections uint64
 	// Err says why memory use cannot be measured. The figures are then zero.
@@ -85,15 +88,16 @@ func newMemoryMeter(root fs.FS, readRuntime func() runtimeMemory) *MemoryMeter {
 // If allowance is above zero it replaces the detected one, and only the Go
 // runtime's memory is measured against it.
 //
-// Inside a [testing/synctest] bubble use stays at zero.
+// Inside a [testing/synctest] bubble the reading is zero, with no allowance.
 func (m *MemoryMeter) Sample(now time.Time, allowance int64) MemoryReading {
 	if inBubble() {
-		return MemoryReading{Allowance: max(allowance, 0)}
+		return MemoryReading{}
 	}
 	own := m.readRuntime()
 	reading := MemoryReading{Live: own.live, Held: own.held, Collections: own.collections}
 	if allowance > 0 {
 		reading.Allowance, reading.AllowanceSource = allowance, "configured"
+		reading.GarbageCounts = own.limit > allowance
 		return reading
 	}
 	if m.readCgroups(now, own.resident); m.err != nil {
@@ -107,6 +111,7 @@ func (m *MemoryMeter) Sample(now time.Time, allowance int64) MemoryReading {
 		if l.bytes-l.others < room {
 			room, reading.Allowance, reading.AllowanceSource = l.bytes-l.others, l.bytes, l.source
 			reading.Live, reading.Held = own.live+l.others, own.held+l.others
+			reading.GarbageCounts = true
 		}
 	}
 	return reading

@@ -5,6 +5,7 @@ import (
 	"math"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"testing"
 	"testing/fstest"
 	"testing/synctest"
@@ -46,7 +47,8 @@ func TestMemoryIsMeasuredAgainstTheTightestLimit(t *testing.T) {
 	)
 	type files = map[string]string
 	reading := func(allowance int64, source string, others int64) MemoryReading {
-		return MemoryReading{Allowance: allowance * mib, AllowanceSource: source, Live: (60 + others) * mib, Held: (100 + others) * mib}
+		return MemoryReading{Allowance: allowance * mib, AllowanceSource: source, Live: (60 + others) * mib, Held: (100 + others) * mib,
+			GarbageCounts: strings.Contains(source, "cgroup")}
 	}
 	container := func(anon, shmem int64) files {
 		return files{cg + "memory.max": inMiB(512), cg + "memory.high": "max\n", cg + "memory.stat": v2Stat(anon, shmem)}

@@ -93,7 +93,7 @@ func TestThePageFollowsTheServerInABrowser(t *testing.T) {
 	body, log := render(t, server.URL+"/deep/prefix")
 	assert.NotContains(t, log, ":CONSOLE", "a script error or a breach of the page's own policy")
 	assert.Zero(t, strays.Load(), "the page loaded something else")
-	assert.Equal(t, 7, strings.Count(body, "<canvas"))
+	assert.Equal(t, 8, strings.Count(body, "<canvas"))
 	for _, want := range []string{
 		`u-value">333%<`, `u-value">17<`, `u-value">93%<`, // the legends hold the newest sample
 		`class="overloaded"`,

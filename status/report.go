@@ -41,6 +41,7 @@ type gauges struct {
 	Queued   int     `json:"queued"`
 	Streams  int     `json:"streams"`
 	CPU      cpu     `json:"cpu"`
+	Memory   memory  `json:"memory"`
 	Groups   []group `json:"groups"`
 }
 
@@ -52,6 +53,15 @@ type cpu struct {
 	Source          string  `json:"source"`
 	AllowanceSource string  `json:"allowance_source"`
 	Error           string  `json:"error,omitempty"`
+}
+
+type memory struct {
+	Live            int64  `json:"live_bytes"`
+	Requests        int64  `json:"request_bytes"`
+	Allowance       int64  `json:"allowance_bytes"`
+	AllowanceSource string `json:"allowance_source"`
+	Short           bool   `json:"short"`
+	Error           string `json:"error,omitempty"`
 }
 
 type group struct {
@@ -132,6 +142,10 @@ func newGauges(s *admission.Stats) gauges {
 	}}
 	if s.CPU.Err != nil {
 		g.CPU.Error = s.CPU.Err.Error()
+	}
+	g.Memory = memory{s.Memory.Live, s.RequestMemory, s.Memory.Allowance, s.Memory.AllowanceSource, s.MemoryShort, ""}
+	if s.Memory.Err != nil {
+		g.Memory.Error = s.Memory.Err.Error()
 	}
 	for _, each := range s.Groups {
 		g.Groups = append(g.Groups, group{each.Name, each.Limit, each.InFlight, each.Queued, each.LIFO, milliseconds(each.Latency), each.State, ""})

@@ -135,6 +135,14 @@ func TestSummary(t *testing.T) {
 			stats: stats{Load: 3.1, Groups: []admission.GroupStats{{Limit: 4, InFlight: 4, Queued: 1}, {Name: "db", Limit: 8, InFlight: 8, Queued: 30}}},
 			last:  refusing(priority.Critical, admission.QueueFull),
 		},
+		`because memory is short (400 of 512 MiB in use, about 360 of them for route "export")`: {
+			stats: stats{Memory: shed.MemoryReading{Live: 400 << 20, Allowance: 512 << 20}, MemoryShort: true,
+				Routes: []admission.RouteStats{{Name: "ping", Memory: 1 << 20}, {Name: "export", Memory: 360 << 20}}},
+			last: refusing(priority.Normal, admission.Memory),
+		},
+		"memory is nearly full (95% of the allowance), but requests are not the cause": {
+			stats: stats{InFlight: 1, Memory: shed.MemoryReading{Live: 95, Allowance: 100}},
+		},
 		"nothing is refused or delayed: the server is overloaded, and enforcing would refuse at least 10% of requests": {
 			stats: stats{Mode: admission.Observe, Overloaded: true}, last: sample{Offered: 100, WouldRefuse: 10},
 		},

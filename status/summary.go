@@ -12,6 +12,9 @@ import (
 // when a limit is reached too.
 const busyCPU = 0.8
 
+// fullMemory is the use above which memory is worth a mention.
+const fullMemory = 0.9
+
 var meanings = [admission.ReasonCount]string{
 	admission.QueueTimeout: "the wait for a slot was, or would have been, too long",
 	admission.QueueFull:    "the queue was full, or a higher request took the place",
@@ -20,6 +23,7 @@ var meanings = [admission.ReasonCount]string{
 	admission.Doomed:       "too little time was left to finish under overload",
 	admission.Canceled:     "the caller had left",
 	admission.Closed:       "the controller was closed",
+	admission.Memory:       "memory was near the allowance",
 }
 
 // admissionState says what the controller is doing and why, given its state, its
@@ -28,6 +32,11 @@ func admissionState(s *admission.Stats, ceiling int, last sample, w *window) fin
 	load := fmt.Sprintf("load over the last few seconds is %s of capacity", percent(s.Load))
 	if s.CPU.Err != nil {
 		load += ", and CPU use cannot be read, so the CPU rule refuses nothing"
+	}
+	if s.Memory.Err != nil {
+		load += ", and memory use cannot be read, so the memory rule refuses nothing"
+	} else if s.Memory.Use() > fullMemory && !s.MemoryShort {
+		load += fmt.Sprintf(", and memory is nearly full (%s of the allowance), but requests are not the cause", percent(s.Memory.Use()))
 	}
 	var f finding
 	switch {
@@ -38,7 +47,7 @@ func admissionState(s *admission.Stats, ceiling int, last sample, w *window) fin
 		f.text = "Admitting everything and measuring nothing, because the mode is off."
 	case s.Mode == admission.Observe:
 		f.text = fmt.Sprintf("Observing only, so nothing is refused or delayed: %s; %s.", observation(s, last), load)
-		if f.trouble = s.Overloaded || s.Pacing; f.trouble {
+		if f.trouble = s.Overloaded || s.Pacing || s.MemoryShort; f.trouble {
 			f.harm = last.Offered // an overload that nothing holds back slows every request
 		}
 	case last.turnedAway > 0:
@@ -59,7 +68,9 @@ func admissionState(s *admission.Stats, ceiling int, last sample, w *window) fin
 
 func observation(s *admission.Stats, last sample) string {
 	state := "the server is keeping up"
-	if s.Pacing {
+	if s.MemoryShort {
+		state = memoryShortage(s)
+	} else if s.Pacing {
 		state = "the CPU has a backlog"
 	} else if s.Overloaded {
 		state = "the server is overloaded"
@@ -79,6 +90,8 @@ func refusalCause(s *admission.Stats, ceiling int, last sample, w *window) strin
 		}
 	}
 	switch {
+	case commonest == admission.Memory:
+		return memoryShortage(s)
 	case commonest == admission.QueueTimeout, commonest == admission.QueueFull,
 		s.Overloaded && (commonest == admission.Expired || commonest == admission.Doomed): // their time ran out in the queue
 		return bottleneck(s, ceiling, w)
@@ -93,6 +106,9 @@ func refusalCause(s *admission.Stats, ceiling int, last sample, w *window) strin
 func bottleneck(s *admission.Stats, ceiling int, w *window) string {
 	if ceiling > 0 && s.InFlight >= ceiling {
 		return fmt.Sprintf("the configured ceiling of %d in flight is reached", ceiling) + waitingFor(s, w)
+	}
+	if s.MemoryShort {
+		return memoryShortage(s)
 	}
 	if s.Pacing && s.CPU.Use > busyCPU {
 		return fmt.Sprintf("the CPU is short (%s of the allowance in use)", percent(s.CPU.Use))
@@ -118,6 +134,21 @@ func bottleneck(s *admission.Stats, ceiling int, w *window) string {
 		return backlog
 	}
 	return "more arrived at once than could start"
+}
+
+func memoryShortage(s *admission.Stats) string {
+	const mib = 1 << 20
+	text := fmt.Sprintf("memory is short (%d of %d MiB in use", s.Memory.Live/mib, s.Memory.Allowance/mib)
+	var largest admission.RouteStats
+	for _, r := range s.Routes {
+		if r.Memory > largest.Memory {
+			largest = r
+		}
+	}
+	if largest.Name != "" && largest.Memory >= mib {
+		text += fmt.Sprintf(", about %d of them for route %.60q", min(largest.Memory, s.Memory.Live)/mib, largest.Name)
+	}
+	return text + ")"
 }
 
 func levelsUpTo(highest priority.Level) string {

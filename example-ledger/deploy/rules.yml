@@ -89,3 +89,22 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot measure its CPU use, so the CPU rule refuses nothing"
           runbook_url: docs/runbook.md#headgatecpuunreadable
+
+      # Requests are held below this, so it is a leak, a cache or another process.
+      - alert: HeadgateMemoryNearlyFull
+        expr: headgate_memory_live_bytes / (headgate_memory_allowance_bytes > 0) > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory allowance"
+          runbook_url: docs/runbook.md#headgatememorynearlyfull
+
+      - alert: HeadgateMemoryUnreadable
+        expr: headgate_memory_readable == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot measure its memory use, so the memory rule refuses nothing"
+          runbook_url: docs/runbook.md#headgatememoryunreadable

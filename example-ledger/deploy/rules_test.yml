@@ -105,6 +105,34 @@ tests:
               runbook_url: docs/runbook.md#headgatecpuunreadable
       - {alertname: HeadgateCPUUnreadable, eval_time: 7m}
 
+  - name: memory that is nearly full or unreadable fires; a large heap or no allowance does not
+    interval: 15s
+    input_series:
+      - {series: 'headgate_memory_live_bytes{instance="leaking"}', values: 950+0x30}
+      - {series: 'headgate_memory_allowance_bytes{instance="leaking"}', values: 1000+0x30}
+      - {series: 'headgate_memory_live_bytes{instance="large"}', values: 800+0x30}
+      - {series: 'headgate_memory_allowance_bytes{instance="large"}', values: 1000+0x30}
+      - {series: 'headgate_memory_live_bytes{instance="unlimited"}', values: 950+0x30}
+      - {series: 'headgate_memory_allowance_bytes{instance="unlimited"}', values: 0+0x30}
+      - {series: 'headgate_memory_readable{instance="large"}', values: 1+0x30}
+      - {series: 'headgate_memory_readable{instance="blind"}', values: 0+0x30}
+    alert_rule_test:
+      - {alertname: HeadgateMemoryNearlyFull, eval_time: 4m}
+      - alertname: HeadgateMemoryNearlyFull
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: leaking, severity: warning}
+            exp_annotations:
+              summary: leaking uses 95% of its memory allowance
+              runbook_url: docs/runbook.md#headgatememorynearlyfull
+      - alertname: HeadgateMemoryUnreadable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: blind, severity: warning}
+            exp_annotations:
+              summary: blind cannot measure its memory use, so the memory rule refuses nothing
+              runbook_url: docs/runbook.md#headgatememoryunreadable
+
   - name: admitted critical requests that fail or time out fire; declined and lower ones do not
     interval: 15s
     input_series:

@@ -69,6 +69,8 @@ type route struct {
 	inRound   int // its starts in this round
 	lastStart time.Time
 
+	footprint *footprint // nil without a memory allowance
+
 	busy     time.Duration
 	finished [OutcomeCount]uint64
 	refused  uint64

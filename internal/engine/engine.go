@@ -63,6 +63,7 @@ type Engine struct {
 	resuming []*Request
 	watch    watchList
 	pacer    pacer
+	memory   memory
 	pressure Pressure
 	random   *rand.Rand
 
@@ -156,6 +157,7 @@ func (e *Engine) classify(now time.Time, g *Group, r *Request, c Class) *lane {
 		level: uint8(c.Level.Index()), retry: c.Kind == Retry, weight: float32(max(c.Weight, 1)),
 		group: g, route: g.route(c), tenant: g.tenants.mark(c.Tenant), cohort: c.Cohort,
 	}
+	e.memory.classify(r, c)
 	l := e.laneFor(r, c.Kind)
 	e.rankByCohort(now, r, l)
 	r.Cutoff = e.advertise(r, l)
@@ -176,6 +178,9 @@ func (e *Engine) bar(r *Request, c Class, l *lane) Reason {
 	}
 	if reason == None && e.reported.overloaded && r.verdict(e.lastActive) == Doomed {
 		reason = Doomed
+	}
+	if reason == None && e.memory.holdsBack(e.lastActive, r) {
+		reason = Memory
 	}
 	if e.settings.Mode == Observe && reason != None && reason != Canceled {
 		e.WouldRefuse[r.level][reason-1]++
@@ -207,10 +212,11 @@ func (e *Engine) shedsForCPU(r *Request) bool {
 }
 
 func (e *Engine) refuse(r *Request, reason Reason) {
+	reason = e.memory.blame(e.lastActive, r, reason)
 	r.Reason = reason
 	e.Refused[r.level][reason-1]++
 	r.route.refused++
-	if reason == QueueTimeout || reason == QueueFull || reason == CPU || r.group.standing {
+	if reason == QueueTimeout || reason == QueueFull || reason == CPU || reason == Memory || r.group.standing {
 		r.group.load.offer(r)
 	}
 }
@@ -295,6 +301,7 @@ func (e *Engine) move(now time.Time, r *Request, to Phase) {
 	if r.route == nil {
 		return
 	}
+	e.memory.move(r, from, to)
 	switch {
 	case to == Pausing && from == Running:
 		r.paused = now
@@ -399,6 +406,7 @@ func (e *Engine) Rest(now time.Time) bool {
 		}
 	}
 	e.pacer = pacer{}
+	e.memory.rest()
 	for _, g := range e.groups {
 		g.load, g.stride, g.standing = load{}, 1, false
 	}
@@ -445,6 +453,6 @@ func (e *Engine) checkLag(now time.Time) {
 
 // Strained reports whether the group's requests may have to wait or be refused.
 func (e *Engine) Strained(g *Group) bool {
-	return e.forced != None || g.waiting > 0 || (e.settings.Mode != Off && g.limiter.state != Open) ||
+	return e.forced != None || g.waiting > 0 || (e.settings.Mode != Off && (g.limiter.state != Open || e.memory.near(e.lastTick))) ||
 		(e.settings.Mode == Enforce && (e.closed || e.pacer.on || e.settings.MaxConcurrency > 0))
 }

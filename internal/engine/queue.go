@@ -19,7 +19,8 @@ type rank uint32
 const (
 	heldByLimit rank = 1 << iota
 	heldAsLong
-	routeShift, kindShift, tenantShift, consumerShift, levelShift = 2, 6, 8, 12, 13
+	heldByMemory
+	routeShift, kindShift, tenantShift, consumerShift, levelShift = 3, 6, 8, 12, 13
 )
 
 func (r rank) kind() Kind { return Kind(r >> kindShift & 3) }
@@ -56,6 +57,9 @@ func (e *Engine) laneFor(r *Request, kind Kind) *lane {
 	if r.route.long() {
 		key |= heldAsLong
 	}
+	if e.memory.hungry(r) {
+		key |= heldByMemory
+	}
 	i, found := slices.BinarySearchFunc(e.lanes, key, func(l *lane, key rank) int {
 		return cmp.Or(cmp.Compare(l.rank, key), cmp.Compare(l.group.index, g.index))
 	})
@@ -71,7 +75,7 @@ func (e *Engine) laneFor(r *Request, kind Kind) *lane {
 // arrival start. Room is handed on as it appears, so it takes nobody's turn.
 func (e *Engine) startsAtOnce(now time.Time, r *Request, l *lane) bool {
 	return !e.enforcing() || ((r.group.allows(r.route) || r.group.spares(r.route)) &&
-		e.belowCeiling() && !e.outranked(l) && e.pacer.allows(now, r.route, e.pressure.CPUs))
+		e.belowCeiling() && !e.memory.holdsBack(now, r) && !e.outranked(l) && e.pacer.allows(now, r.route, e.pressure.CPUs))
 }
 
 func (e *Engine) belowCeiling() bool {
@@ -107,7 +111,7 @@ func (e *Engine) enqueue(now time.Time, r *Request, l *lane) Reason {
 	r.charge()
 	e.push(now, r, l)
 	e.move(now, r, Waiting)
-	if e.pacer.on && g.allows(r.route) && e.belowCeiling() && e.pacer.leaveBehind(0) {
+	if e.pacer.on && g.allows(r.route) && e.memory.fits(r) && e.belowCeiling() && e.pacer.leaveBehind(0) {
 		e.driver.Hurry()
 	}
 	return None
@@ -127,9 +131,9 @@ func (e *Engine) turnAway(now time.Time, r *Request, l *lane) (reason Reason) {
 		return QueueTimeout // the policy is not told, just as of those that callers hold back
 	case e.sheds(l) && !l.cohorts.ranked && float64(l.queue.Len()) >= minBacklog+l.rate*max(e.patience(l), e.laneLatency(l)).Seconds():
 		reason = QueueTimeout
-	case g.waiting-g.consumers >= e.maxQueue() && e.lowest(g).rank>>routeShift <= l.rank>>routeShift && !l.displaces(r):
+	case e.overfull(g, e.maxQueue()-1) != None && e.lowest(g).rank/heldByMemory <= l.rank/heldByMemory && !l.displaces(r):
 		e.lostCohort(r, l)
-		reason = QueueFull
+		reason = e.overfull(g, e.maxQueue()-1)
 	default:
 		return None
 	}
@@ -139,10 +143,21 @@ func (e *Engine) turnAway(now time.Time, r *Request, l *lane) (reason Reason) {
 
 func (e *Engine) maxQueue() int { return cmp.Or(e.settings.MaxQueue, defaultMaxQueue) }
 
-// trim drops a group's lowest waiters until no more than keep are left.
+// overfull returns why a group must lose a waiter, if it may have keep, or None.
+func (e *Engine) overfull(g *Group, keep int) Reason {
+	switch waiting := g.waiting - g.consumers; {
+	case waiting > keep:
+		return QueueFull
+	case waiting > 0 && e.memory.queueFull():
+		return Memory
+	}
+	return None
+}
+
+// trim drops a group's lowest waiters until it is not overfull.
 func (e *Engine) trim(now time.Time, g *Group, keep int) {
-	for g.waiting-g.consumers > keep {
-		e.drop(now, e.lowest(g).last(), QueueFull)
+	for reason := e.overfull(g, keep); reason != None; reason = e.overfull(g, keep) {
+		e.drop(now, e.lowest(g).last(), reason)
 	}
 }
 
@@ -202,7 +217,7 @@ func (e *Engine) nextLane(now time.Time) (best *lane) {
 		r, level := l.queue.Next().Value, l.rank.level()
 		strict := l.group.standing || level >= priority.High.Index()
 		switch waited := r.entry.Waited(now); {
-		case e.enforcing() && !l.group.allows(r.route):
+		case e.enforcing() && (!l.group.allows(r.route) || e.memory.holdsBack(now, r)):
 		case e.enforcing() && !e.pacer.allows(now, r.route, e.pressure.CPUs):
 			if !strict {
 				level = 0

@@ -102,6 +102,7 @@ type RouteStatus struct {
 	Limited                 bool
 	Finished                [OutcomeCount]uint64
 	Refused                 uint64
+	Memory                  int64
 }
 
 // Routes yields the state of each route that has been used. Consumers are left out.
@@ -110,7 +111,7 @@ func (g *Group) Routes(yield func(RouteStatus) bool) {
 		if i == consumerRoute || (r.starts == 0 && r.refused == 0) {
 			continue
 		}
-		if !yield(RouteStatus{r.name, r.recent, r.baseline.mean, r.busy, r.limited, r.finished, r.refused}) {
+		if !yield(RouteStatus{r.name, r.recent, r.baseline.mean, r.busy, r.limited, r.finished, r.refused, int64(r.footprint.total())}) {
 			return
 		}
 	}

@@ -21,6 +21,7 @@ const (
 	Doomed
 	Canceled
 	Closed
+	Memory
 	ReasonCount = iota - 1
 )
 
@@ -55,6 +56,9 @@ type Class struct {
 	Route, Tenant string
 	// Weight is the number of requests that this one stands for in a sample.
 	Weight int
+	// Size and Buffered are as in admission.Request.
+	Size     int64
+	Buffered bool
 	// Dead is Expired or Canceled if nobody waits for the answer any more.
 	Dead Reason
 }
@@ -121,6 +125,7 @@ type Request struct {
 	entry      lifo.Entry[*Request]
 	place      int32 // in the engine's watch list, from 1
 
+	memory  memoryDemand
 	tenant  mark
 	charged [2]float32 // to its route, by resource
 

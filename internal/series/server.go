@@ -87,6 +87,12 @@ var Server = []Family[stats]{
 	}},
 	single("cpu_threshold_ratio", "CPU use above which low-priority requests are refused.", func(s *stats) float64 { return s.CPUThreshold }),
 	single("cpu_shed_ratio", "Share of low-priority requests that the CPU rule refuses now.", func(s *stats) float64 { return s.CPUShedShare }),
+
+	single("memory_readable", "1 if memory use can be measured. At 0 the memory rule refuses nothing.", func(s *stats) float64 { return oneIf(s.Memory.Err == nil) }),
+	single("memory_allowance_bytes", "Memory that the process may use; 0 if there is no limit.", func(s *stats) float64 { return float64(s.Memory.Allowance) }),
+	single("memory_live_bytes", "Memory in use as of the last garbage collection, without garbage or page cache.", func(s *stats) float64 { return float64(s.Memory.Live) }),
+	single("memory_request_bytes", "Estimate of the memory that admitted and waiting requests hold.", func(s *stats) float64 { return float64(s.RequestMemory) }),
+	single("memory_short", "1 while requests wait for memory, or in observe mode would.", func(s *stats) float64 { return oneIf(s.MemoryShort) }),
 }
 
 func decided(s *stats) (n uint64) {

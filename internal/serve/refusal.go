@@ -42,6 +42,8 @@ func (r Refusal) Explain() string {
 		return "The server is overloaded and its queue is full."
 	case admission.CPU:
 		return "The server is short of CPU and is refusing low-priority requests."
+	case admission.Memory:
+		return "The server is short of memory."
 	case admission.Expired:
 		return "The deadline of the request has passed."
 	case admission.Doomed:

@@ -107,6 +107,11 @@
       { label: "threshold", color: grey, dashed: true, of: (s) => s.cpu.threshold },
       { label: "low refused", color: amber, of: (s) => s.cpu.shed_share },
     ]),
+    chart("memory", number, [
+      { label: "in use", color: blue, of: (s) => (s.memory.error ? null : s.memory.live_bytes / 2 ** 20) },
+      { label: "requests", color: amber, of: (s) => s.memory.request_bytes / 2 ** 20 },
+      { label: "allowance", color: grey, dashed: true, of: (s) => s.memory.allowance_bytes / 2 ** 20 || null },
+    ]),
   ];
 
   const shareColumn = (label, key) => ({ label, of: (row) => percent(row[key]), bad: (row) => row[key] >= 0.02 });
@@ -191,6 +196,10 @@
     byId("cpu-source").textContent = cpu.error ?? (cpu.source
       ? `Time of the ${cpu.source} against ${number(cpu.allowance)} CPU${cpu.allowance === 1 ? "" : "s"} (${cpu.allowance_source})`
       : "Not measured yet");
+    const { memory } = report;
+    byId("memory-source").textContent = memory.error ?? (memory.allowance_bytes
+      ? `MiB, against ${number(memory.allowance_bytes / 2 ** 20)} (${memory.allowance_source})`
+      : "MiB; there is no limit");
     const picker = byId("group");
     for (const { name } of report.groups) {
       if (![...picker.options].some((option) => option.value === name)) picker.add(new Option(groupLabel(name), name));
