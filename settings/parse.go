@@ -2,6 +2,7 @@ package settings
 
 import (
 	"errors"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -60,6 +61,9 @@ var sizeUnits = map[string]float64{
 }
 
 func parseSize(text string) (int64, error) {
+	if text == strconv.FormatInt(math.MaxInt64, 10) {
+		return math.MaxInt64, nil // it means "no limit", and a float64 cannot hold it
+	}
 	number, unit, ok := splitQuantity(text)
 	scale, known := sizeUnits[strings.TrimSuffix(unit, "b")]
 	switch bytes := number * scale; {

@@ -3,6 +3,7 @@ package settings
 import (
 	"fmt"
 	"log/slog"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
@@ -90,6 +91,11 @@ func TestDurations(t *testing.T) {
 }
 
 func TestSizes(t *testing.T) {
+	for text, want := range map[string]int64{`"512MiB"`: 512 << 20, "9223372036854775807": math.MaxInt64} {
+		var config admission.Config
+		require.NoError(t, FromJSON([]byte(`{"memory_allowance":`+text+`}`), &config))
+		assert.Equal(t, want, config.MemoryAllowance)
+	}
 	for text, want := range map[string]int64{"0": 0, "512MiB": 512 << 20, "512Mi": 512 << 20, "1.5 gb": 1.5e9, "536870912": 512 << 20} {
 		got, err := parseSize(text)
 		require.NoError(t, err, text)

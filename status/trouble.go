@@ -127,10 +127,10 @@ func slowRequests(s *admission.Stats, w *window) []finding {
 	var found []finding
 	var mostLost time.Duration
 	for _, a := range w.routes {
-		r, ended := a.Route, time.Duration(outcomes(a.Finished).total())
+		r, ended := a.Route, outcomes(a.Finished).total()
 		normal := w.normal[routeKey{r.Group, r.Name}]
-		lost := a.Busy - ended*normal
-		if ended == 0 || normal == 0 || lost <= mostLost || min(r.Latency, a.Busy/ended) < max(slowFactor*normal, normal+minSlowBy) {
+		lost := a.Busy - time.Duration(ended)*normal
+		if ended == 0 || normal == 0 || lost <= mostLost || min(r.Latency, a.Busy/time.Duration(ended)) < max(slowFactor*normal, normal+minSlowBy) {
 			continue
 		}
 		text := fmt.Sprintf("%s is slow: it takes %.0f ms, against %s ms normally%s.",
