@@ -68,7 +68,7 @@ type client struct {
 func (c *client) unary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	md, _ := metadata.FromOutgoingContext(ctx)
 	u := &unaryCall{client: c, ctx: ctx, md: md, method: method, request: request, reply: reply, conn: conn, invoke: invoke, opts: opts}
-	call := outbound.Call{Effect: c.effectOf(method, md, opts)}
+	call := outbound.Call{Effect: c.effectOf(method, md, opts), Target: u}
 	if call.Effect != outbound.Write {
 		call.Hedge = u.hedge()
 	}
@@ -87,6 +87,14 @@ type unaryCall struct {
 	opts           []grpc.CallOption
 }
 
+// Target implements [outbound.Target]. The replica is not known until the call is sent.
+func (u *unaryCall) Target() string {
+	if u.conn == nil {
+		return u.method
+	}
+	return u.conn.Target() + u.method
+}
+
 // send makes one attempt.
 func (u *unaryCall) send(plan outbound.Attempt, reply any, opts []grpc.CallOption) outbound.Result {
 	ctx := u.ctx
@@ -97,12 +105,17 @@ func (u *unaryCall) send(plan outbound.Attempt, reply any, opts []grpc.CallOptio
 		plan.OnLoss(cancel)
 	}
 	a := &clientAttempt{internal: u.policy.Internal()}
-	return a.judge(u.invoke(u.outgoing(ctx, u.md, plan), u.method, u.request, reply, u.conn, a.watch(opts)...))
+	result := a.judge(u.invoke(u.outgoing(ctx, u.md, plan), u.method, u.request, reply, u.conn, a.watch(opts)...))
+	if a.internal && a.finishes.Load() == 1 {
+		result.Cutoff = wire.LowestCohort(a.trailer[cutoffName])
+	}
+	return result
 }
 
 var (
 	clientKeyName      = strings.ToLower(wire.IdempotencyKey)
 	clientPriorityName = strings.ToLower(wire.Priority)
+	clientCohortName   = strings.ToLower(wire.Cohort)
 	clientAttemptName  = strings.ToLower(wire.Attempt)
 	hopNames           = strings.Fields(strings.ToLower(strings.Join(wire.HopHeaders[:], " ")))
 )
@@ -121,7 +134,8 @@ func (c *client) outgoing(ctx context.Context, md metadata.MD, plan outbound.Att
 		return ctx
 	}
 	return metadata.AppendToOutgoingContext(ctx,
-		clientPriorityName, priority.FromContext(ctx).String(), clientAttemptName, strconv.Itoa(plan.Number))
+		clientPriorityName, priority.FromContext(ctx).String(),
+		clientCohortName, wire.CohortValues(plan.Cohort)[0], clientAttemptName, strconv.Itoa(plan.Number))
 }
 
 func (c *client) effectOf(method string, md metadata.MD, opts []grpc.CallOption) outbound.Effect {

@@ -32,12 +32,11 @@ type refusalAnswer struct {
 
 var (
 	refusalAnswers serve.Answers[refusalAnswer]
+	cutoffName     = strings.ToLower(wire.Cutoff)
 	doNotRetry     = metadata.Pairs(wire.Pushback, "-1")
 )
 
-func (g *guard) answer(r *serve.Request, err error) *refusalAnswer {
-	return refusalAnswers.Get(r.Refusal(err, g.config.ResourceExhausted), newRefusalAnswer)
-}
+func answerTo(r serve.Refusal) *refusalAnswer { return refusalAnswers.Get(r, newRefusalAnswer) }
 
 func newRefusalAnswer(r serve.Refusal) *refusalAnswer {
 	code := codes.Unavailable

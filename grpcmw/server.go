@@ -27,9 +27,9 @@ import (
 // in place of [ServerOptions].
 type Config struct {
 	// Trusted says whether the sender's metadata may raise the call's priority,
-	// date it or mark it as a retry. By default nobody's may: an untrusted caller
-	// can only lower its own priority or shorten its own deadline, and its other
-	// claims are removed from the handler's metadata.
+	// set its cohort, date it or mark it as a retry. By default nobody's may: an
+	// untrusted caller can only lower its own priority or shorten its own deadline,
+	// and its other claims are removed from the handler's metadata.
 	Trusted func(context.Context) bool
 	// Priority gives the level of a call that has no priority metadata, which is
 	// also the most that an untrusted caller can ask for. The default is the level in the
@@ -43,6 +43,11 @@ type Config struct {
 	// Tenant names on whose behalf the call is made, so that the heaviest tenant
 	// is refused first. It must rest on verified identity.
 	Tenant func(ctx context.Context, method string) string
+	// User names the person behind a call that starts a task, so that under
+	// overload they are served or refused consistently, for 30 s at a time, here
+	// and further down. It must rest on verified identity. By default, or for "",
+	// each call takes its own chance.
+	User func(ctx context.Context, method string) string
 	// Exempt picks calls, besides those of grpc.health.v1.Health, that bypass
 	// admission: they take no slot, are never refused and are not counted.
 	Exempt func(ctx context.Context, method string) bool
@@ -135,7 +140,14 @@ func (g *guard) unary(ctx context.Context, request any, info *grpc.UnaryServerIn
 	defer func() { call.End(outcome) }()
 	reply, err := handler(call, request)
 	outcome = outcomeOf(err)
+	sendCutoff(ctx, call.Cutoff(outcome == admission.Failed))
 	return reply, withoutProof(ctx, err)
+}
+
+func sendCutoff(ctx context.Context, cutoff priority.Cohort) {
+	if cutoff != 0 {
+		_ = grpc.SetTrailer(ctx, metadata.MD{cutoffName: wire.CohortValues(cutoff)}) // fails only if the caller has left
+	}
 }
 
 // admit gets the call a slot, or returns the refusal and its trailer. A stream has
@@ -156,7 +168,9 @@ func (g *guard) admit(ctx context.Context, m method, message any, call *serve.Ca
 		request.Size, request.Buffered = int64(proto.Size(decoded)), true
 	}
 	if err := g.admitter.Admit(ctx, parent, &request, call, nil); err != nil {
-		answer := g.answer(&request, err)
+		refusal := request.Refusal(err, g.config.ResourceExhausted)
+		sendCutoff(ctx, refusal.Cutoff)
+		answer := answerTo(refusal)
 		return answer.trailer(ctx, request.Deadline), answer.err
 	}
 	return nil, nil
@@ -208,5 +222,8 @@ func (g *guard) describe(ctx context.Context, m method, r *serve.Request) {
 	}
 	if c.Tenant != nil {
 		r.Tenant = c.Tenant(ctx, m.name)
+	}
+	if c.User != nil {
+		r.SetUser(func() string { return c.User(ctx, m.name) })
 	}
 }

@@ -36,8 +36,11 @@ func (g *guard) tap(ctx context.Context, info *tap.Info) (context.Context, error
 		return ctx, nil
 	}
 	request := g.describeEarly(ctx, info)
+	if request.WantsCutoff() && !expired && !request.Stream {
+		return ctx, nil // the tap cannot send a trailer, and the cut-off saves more than it would
+	}
 	if err := g.admitter.Screen(ctx, &request); err != nil {
-		return ctx, g.answer(&request, err).err
+		return ctx, answerTo(request.Refusal(err, g.config.ResourceExhausted)).err
 	}
 	return ctx, nil
 }

@@ -127,6 +127,9 @@ func (m *middleware) describe(request *serve.Request, r *http.Request, pattern s
 	if c.Tenant != nil {
 		request.Tenant = c.Tenant(r)
 	}
+	if c.User != nil {
+		request.SetUser(func() string { return c.User(r) })
+	}
 	if timeout := serverTimeout(r); timeout > 0 {
 		// The last tenth is kept for the answer, or the refusal, to be written.
 		request.Deadline = deadline.Earliest(request.Deadline, time.Now().Add(timeout-timeout/10))

@@ -31,6 +31,9 @@ func refuse(w http.ResponseWriter, r *http.Request, refusal serve.Refusal) {
 	for _, field := range answer.fields {
 		header[field.name] = field.values
 	}
+	if refusal.Cutoff != 0 {
+		header[wire.Cutoff] = wire.CohortValues(refusal.Cutoff)
+	}
 	if refusal.Reason == admission.Canceled && r.ProtoMajor == 1 {
 		// net/http cancels the whole connection's context, so that every later
 		// request on it would be refused too.

@@ -16,9 +16,9 @@ import (
 // requests too, so they must be quick and must not read the body.
 type Config struct {
 	// Trusted says whether the sender's headers may raise the request's priority,
-	// date it or mark it as a retry. By default nobody's may: an untrusted caller
-	// can only lower its own priority or shorten its own deadline, and its other
-	// claims are removed from the handler's request.
+	// set its cohort, date it or mark it as a retry. By default nobody's may: an
+	// untrusted caller can only lower its own priority or shorten its own deadline,
+	// and its other claims are removed from the handler's request.
 	Trusted func(*http.Request) bool
 	// Priority gives the level of a request that has no priority header, which
 	// is also the most that an untrusted caller can ask for. The default is the
@@ -36,6 +36,11 @@ type Config struct {
 	// Tenant names on whose behalf the request is made, so that the heaviest
 	// tenant is refused first. It must rest on verified identity.
 	Tenant func(*http.Request) string
+	// User names the person behind a request that starts a task, so that under
+	// overload they are served or refused consistently, for 30 s at a time, here
+	// and further down. It must rest on verified identity. By default, or for "",
+	// each request takes its own chance.
+	User func(*http.Request) string
 	// Exempt picks requests, besides the probes, that bypass admission: they
 	// take no slot, are never refused and are not counted.
 	Exempt func(*http.Request) bool

@@ -57,7 +57,7 @@ func (t *transport) RoundTrip(req *http.Request) (resp *http.Response, err error
 		}
 	}()
 
-	call := outbound.Call{Effect: c.effect, Once: hasBody(req) && req.GetBody == nil, Continued: req.Response != nil, Hold: &c.hold}
+	call := outbound.Call{Effect: c.effect, Once: hasBody(req) && req.GetBody == nil, Continued: req.Response != nil, Hold: &c.hold, Target: c}
 	if c.effect != outbound.Write && !isUpload(req) {
 		call.Hedge = c.hedge
 	}
@@ -108,6 +108,12 @@ type clientCall struct {
 	last     *clientAttempt // nil before the first
 	spare    *clientAttempt // of a hedged pair, the one whose result does not count
 	body     heldBody
+}
+
+// Target implements [outbound.Target], with the route as a server would name it by default.
+func (c *clientCall) Target() string {
+	name := append(append(make([]byte, 0, 128), c.request.URL.Host...), ' ')
+	return string(appendShape(name, c.request, nil))
 }
 
 // abandon frees everything when the caller is not getting a response.
@@ -178,15 +184,16 @@ func (c *clientCall) header(a outbound.Attempt) http.Header {
 	}
 	values := []string{
 		priority.FromContext(c.request.Context()).String(),
+		wire.CohortValues(a.Cohort)[0],
 		strconv.Itoa(a.Number),
 		strconv.FormatInt(max(timeout.Milliseconds(), 1), 10),
 		wire.UntilHeaders,
 	}
 	switch {
 	case deadlineOnly && a.Deadline.IsZero():
-		values = values[:2]
+		values = values[:3]
 	case a.ToDeadline:
-		values = values[:3] // so that the handler sees a deadline
+		values = values[:4] // so that the handler sees a deadline
 	}
 	for i := range values {
 		header[internalHeaders[i]] = values[i : i+1 : i+1]
@@ -194,4 +201,4 @@ func (c *clientCall) header(a outbound.Attempt) http.Header {
 	return header
 }
 
-var internalHeaders = [...]string{wire.Priority, wire.Attempt, wire.Timeout, wire.TimeoutScope}
+var internalHeaders = [...]string{wire.Priority, wire.Cohort, wire.Attempt, wire.Timeout, wire.TimeoutScope}

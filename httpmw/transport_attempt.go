@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/outbound"
 )
 
@@ -108,6 +109,9 @@ func (c *clientCall) send(a *clientAttempt, plan outbound.Attempt, again bool) o
 	switch a.response = resp; {
 	case err == nil && inTime:
 		result = a.judgeResponse(c.internal, c.effect)
+		if c.internal {
+			result.Cutoff = wire.LowestCohort(resp.Header[wire.Cutoff])
+		}
 	case err == nil:
 		a.discard() // its body has been cut
 		result = a.judgeError(context.DeadlineExceeded)

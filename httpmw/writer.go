@@ -48,15 +48,18 @@ func (w *writer) WriteHeader(status int) {
 
 // settle runs before anything that sends the final header.
 func (w *writer) settle(status int) {
+	first := w.status == 0
+	if first {
+		w.status = int32(status)
+	}
 	if w.written < bufferedBytes {
 		// Not just once: a writer further out may hold the header back while it
 		// looks at the start of the body.
 		w.editHeader()
 	}
-	if w.status != 0 {
+	if !first {
 		return
 	}
-	w.status = int32(status)
 	w.call.BeginAnswer()
 	if status >= http.StatusBadRequest && w.body.overran.Load() {
 		// The handler's MaxBytesReader could not tell the server to close the
@@ -141,6 +144,11 @@ var noLoadReport = new(serve.LoadReport)
 // editHeader runs before anything that may send a header or a trailer.
 func (w *writer) editHeader() {
 	w.stripProof()
+	if w.call.WantsCutoff() {
+		if cutoff := w.call.Cutoff(w.outcome() == admission.Failed); cutoff != 0 {
+			w.inner.Header()[wire.Cutoff] = wire.CohortValues(cutoff)
+		}
+	}
 	if w.load == nil {
 		return
 	}
@@ -157,14 +165,15 @@ func (w *writer) editHeader() {
 }
 
 // stripProof removes what says that the request never ran. The handler has run,
-// so any such header or trailer was copied from the refusal of a dependency.
+// so any such header or trailer was copied from the refusal of a dependency. So
+// was a cut-off, which is not this server's.
 func (w *writer) stripProof() {
 	for key, values := range w.header {
-		if len(key) < len(wire.Refused) {
+		if len(key) < len(wire.Cutoff) {
 			continue
 		}
 		name := strings.TrimPrefix(key, http.TrailerPrefix)
-		if strings.EqualFold(name, wire.Refused) ||
+		if strings.EqualFold(name, wire.Refused) || strings.EqualFold(name, wire.Cutoff) ||
 			(strings.EqualFold(name, serve.StatusDetails) && slices.ContainsFunc(values, holdsGRPCProof)) {
 			delete(w.header, key)
 		}

@@ -8,6 +8,7 @@ import (
 // admit plans the call's next attempt, or says why it must not be sent.
 func (r *run) admit(a *attempt) (Reason, bool) {
 	p := r.policy
+	r.findTarget(0)
 	p.mu.Lock()
 	defer p.unlockAndLog()
 
@@ -56,6 +57,12 @@ func (r *run) refuseLocked(a *attempt) (Reason, bool) {
 	}
 	// Retries are bounded by the budget, so only first attempts are throttled.
 	if first && p.breaker.stateAt(r.now) == BreakerClosed {
+		if c := r.cutoffLocked(); c.withholds(r.now, r.cohort) {
+			if !r.Observe {
+				r.last, r.heldUp = Result{Outcome: Unsent, RetryAfter: c.hint, Cutoff: c.value(r.now)}, true
+			}
+			return ReasonThrottled, true
+		}
 		if share := p.throttle.offer(r.now, r.level, r.Internal); share < 1 && rand.Float64() >= share {
 			return ReasonThrottled, true
 		}

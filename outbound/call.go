@@ -3,6 +3,8 @@ package outbound
 import (
 	"context"
 	"time"
+
+	"github.com/headgate-go/headgate/priority"
 )
 
 // Effect says what a call does to the dependency, which decides when it may be
@@ -32,6 +34,8 @@ type Call struct {
 	// Hold, if set, takes over the call's place in the bulkhead. The adapter must
 	// release it, whatever Run returns.
 	Hold *Hold
+	// Target, if set, lets the policy hold back calls below a [Result.Cutoff].
+	Target Target
 	// Hedge, if set, makes an attempt on another goroutine while the first is still
 	// under way. Both must use [Attempt.OnLoss]. If the hedge's result is the one
 	// that counts, Run calls adopt once both have returned. Otherwise the adapter
@@ -47,6 +51,9 @@ type Attempt struct {
 	// Number counts from 1. While serving a request that is itself a retry, it
 	// carries on from that request's number.
 	Number int
+	// Cohort is for an Internal dependency. It is the context's, or else drawn for
+	// the call.
+	Cohort priority.Cohort
 	// Timeout is how long the attempt may take to answer, and Due is when that
 	// ends. The adapter must enforce it.
 	Timeout time.Duration
@@ -109,6 +116,8 @@ type Result struct {
 	// but did not prove that this one never ran. Like [Refused], it drives the
 	// throttle and is no fault to the breaker.
 	Overloaded bool
+	// Cutoff is the lowest cohort that an Internal dependency says it lets in, or 0.
+	Cutoff priority.Cohort
 	// Stream says that the dependency may rightly be silent for any time.
 	Stream bool
 	// Excluded is how much of the attempt was not spent waiting for the dependency,

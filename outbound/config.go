@@ -25,8 +25,8 @@ type Config struct {
 	Name string
 
 	// Internal marks one of your own services. It is told the time left, the
-	// priority and the attempt number, and is believed when it says that it
-	// refused a call without running it.
+	// priority, the cohort and the attempt number. It is believed when it says that
+	// it refused a call without running it, or that it is refusing some cohorts.
 	Internal bool
 
 	// AttemptTimeout is the most that one attempt may take to answer. By default
@@ -52,8 +52,8 @@ type Config struct {
 	// the retry budget. The function given to [Do] may then run twice at once.
 	Hedge bool
 
-	// NoBreaker leaves out the circuit breaker and the throttle, as suits a
-	// dependency for which there is no fallback.
+	// NoBreaker leaves out the circuit breaker, the throttle and the cut-off, as
+	// suits a dependency for which there is no fallback.
 	NoBreaker bool
 
 	// Observe sends every call once, with no timeout but the caller's, and counts

@@ -35,7 +35,7 @@ const (
 	// Deprecated: No call ends with this reason. One that could not be retried
 	// reports why its attempt failed, and is counted in [Stats.RetriesDenied].
 	ReasonBudgetEmpty
-	ReasonThrottled // the dependency is refusing most calls, so this one was held back
+	ReasonThrottled // the dependency is refusing such calls, so this one was held back
 )
 
 // ReasonCount is the number of reasons; they run from 0 to ReasonCount-1.

@@ -16,10 +16,13 @@ type Policy struct {
 	name     string
 	settings atomic.Pointer[settings]
 	inFlight atomic.Int64 // the bulkhead's use; it rises only under mu
+	// hasCutoffs is set while cutoffs has entries; it changes only under mu.
+	hasCutoffs atomic.Bool
 
 	mu         sync.Mutex
 	breaker    breaker
 	throttle   throttle
+	cutoffs    cutoffs
 	budget     budget
 	latencies  latencies
 	lastAnswer time.Time // the last success or refusal
@@ -35,6 +38,7 @@ func New(cfg Config) (*Policy, error) {
 		return nil, err
 	}
 	p := &Policy{name: cmp.Or(cfg.Name, defaultName), budget: budget{reserve: startingBalance}}
+	p.cutoffs.entries = map[cutoffKey]*cutoff{}
 	p.settings.Store(s)
 	return p, nil
 }
@@ -113,8 +117,8 @@ type Stats struct {
 	// 10 s. It counts only while it is closed.
 	RecentAttempts, RecentFaults int
 
-	// Throttled is the share of calls, from 0 to 1, that the throttle is holding
-	// back, by [priority.Level.Index].
+	// Throttled is the share of calls, from 0 to 1, that the throttle and the
+	// highest cut-off are holding back, by [priority.Level.Index].
 	Throttled [priority.Count]float64
 
 	// MedianLatency and P99Latency describe the last thousand or so answers.
@@ -143,8 +147,9 @@ func (p *Policy) Stats() Stats {
 	recent := p.breaker.recent(now)
 	s.RecentAttempts, s.RecentFaults = recent.attempts, recent.faults
 	if !settings.NoBreaker {
+		withheld := p.cutoffs.withheld(now)
 		for i, level := range priority.Levels() {
-			s.Throttled[i] = 1 - p.throttle.share(now, level, settings.Internal)
+			s.Throttled[i] = 1 - (1-withheld[i])*p.throttle.share(now, level, settings.Internal)
 		}
 	}
 	s.MedianLatency, s.P99Latency = p.latencies.median, p.latencies.p99

@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,14 @@ func (p *Policy) Run(ctx context.Context, call Call, try func(Attempt) Result) e
 		callInfo: callInfo{policy: p, settings: p.settings.Load(), ctx: ctx, effect: call.Effect, level: priority.FromContext(ctx)},
 		call:     call, now: time.Now(), inherited: wire.AttemptFrom(ctx) - 1, mayHaveRun: call.Continued,
 	}
+	if r.Internal {
+		if r.cohort = priority.CohortFromContext(ctx); r.cohort == 0 {
+			r.cohort = priority.RandomCohort()
+		}
+	}
+	start := r.now
 	err := r.attemptUntilDone(try)
+	r.reportHeldUp(start)
 	if r.OnCall != nil {
 		r.OnCall(ctx, CallReport{Dependency: p.name, Attempts: r.attempts, Failure: r.failure})
 	}
@@ -62,6 +70,7 @@ type callInfo struct {
 	ctx    context.Context
 	effect Effect
 	level  priority.Level
+	cohort priority.Cohort // 0 for a third party
 }
 
 // run is the state of one call.
@@ -72,6 +81,9 @@ type run struct {
 
 	now  time.Time     // when the clock was last read
 	left time.Duration // of the call's time, as of now
+
+	target string // empty unless a cut-off may concern the call
+	heldUp bool   // the dependency is limiting its load
 
 	inherited  int // earlier attempts at the request that this call serves
 	attempts   int
@@ -138,7 +150,7 @@ func (r *run) planLocked(a *attempt) {
 	}
 	a.first, a.start = r.attempts == 0, r.now
 	a.Attempt = Attempt{
-		Number: r.inherited + r.attempts + 1, Timeout: timeout, Due: r.now.Add(timeout),
+		Number: r.inherited + r.attempts + 1, Cohort: r.cohort, Timeout: timeout, Due: r.now.Add(timeout),
 		Deadline: r.limits.deadline, ToDeadline: r.limits.toDeadline && timeout == r.left,
 		IdleTimeout: max(r.limits.total, r.timeouts.call),
 	}
@@ -168,6 +180,7 @@ func (r *run) send(a *attempt, try func(Attempt) Result) {
 	hold := r.call.Hold
 	goesOn := hold != nil && a.result.Outcome == Answered
 	r.record(a, goesOn)
+	r.hearCutoff(a)
 	if goesOn {
 		hold.begin(a, r.mayHaveRun)
 	}
@@ -214,6 +227,8 @@ func (r *run) payForRetry() (Reason, bool) {
 	switch {
 	case p.breaker.stateAt(r.now) == BreakerOpen:
 		return ReasonBreakerOpen, false
+	case r.cohort < r.cutoffLocked().value(r.now):
+		return r.last.reason(), false
 	case !p.budget.spend(r.now, 0):
 		p.counts.RetriesDenied++
 		return r.last.reason(), false
@@ -235,7 +250,7 @@ func (r *run) fail(reason Reason) error {
 	case ReasonBreakerOpen:
 		err.RetryAfter = max(err.RetryAfter, p.breaker.cooldownLeft(r.now))
 	case ReasonThrottled:
-		err.RetryAfter = p.throttle.lastHint
+		err.RetryAfter = cmp.Or(err.RetryAfter, p.throttle.lastHint)
 	}
 	return err
 }

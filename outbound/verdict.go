@@ -36,8 +36,9 @@ func (v verdict) isFault() bool { return v == fault || v == partialFault }
 // judgeLocked gives the verdict on an attempt that has ended.
 func (c *callInfo) judgeLocked(a *attempt) verdict {
 	result := &a.result
-	// A proxy that retried withholds the proof of a refusal, but not the hint.
-	refused := result.Outcome == Refused || result.Overloaded || (c.Internal && result.RetryAfter > 0)
+	// A proxy that retried withholds the proof of a refusal, but not the hint. A
+	// failure below the cut-off passes on a refusal from further down.
+	refused := result.Outcome == Refused || result.Overloaded || (c.Internal && (result.RetryAfter > 0 || c.cohort < result.Cutoff))
 	switch {
 	case result.Outcome == Answered:
 		return success
@@ -104,7 +105,12 @@ func (c *callInfo) concludeLocked(a *attempt) verdict {
 		p.throttle.accepted(a.end, c.level)
 	case refusal:
 		p.lastAnswer = a.end
-		p.throttle.refused(a.end, c.level, a.result.RetryAfter)
+		if c.cohort < a.result.Cutoff {
+			// The throttle holds back calls by chance, which would split up tasks.
+			p.throttle.lastRefusal = a.end
+		} else {
+			p.throttle.refused(a.end, c.level, a.result.RetryAfter)
+		}
 	}
 	return v
 }

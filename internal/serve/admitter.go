@@ -50,6 +50,7 @@ func (a *Admitter) Admit(wait, parent context.Context, r *Request, call *Call, o
 	if r.countsAsIgnored() {
 		a.countIgnored()
 	}
+	r.inheritCohort(parent)
 	permit, err := a.acquire(wait, parent, r, onQueue)
 	if err != nil {
 		return err
@@ -62,6 +63,7 @@ func (a *Admitter) Admit(wait, parent context.Context, r *Request, call *Call, o
 	}
 	call.Parent, call.permit = parent, permit
 	call.Due, call.AnswerBy, call.untrusted = r.due.whole, r.due.answer, r.untrusted
+	call.begin(r)
 	call.join(&a.monitor)
 	call.ReportOnly = r.due != dues{} && a.ctrl.Mode() != admission.Enforce
 	return nil

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/internal/ctxkey"
 	"github.com/headgate-go/headgate/internal/lazy"
 	"github.com/headgate-go/headgate/internal/wire"
 )
@@ -23,6 +24,7 @@ type Call struct {
 	permit    admission.Permit
 	silence   atomic.Pointer[time.Timer] // set for a stream
 	ioState
+	task
 }
 
 type callKey struct{}
@@ -39,6 +41,10 @@ func (c *Call) Value(key any) any {
 	case wire.PermitKey:
 		if c.permit != (admission.Permit{}) {
 			return &c.permit
+		}
+	case ctxkey.Cohort, wire.DependentKey:
+		if c.permit != (admission.Permit{}) {
+			return &c.task
 		}
 	case callKey, wire.DeadlineSourceKey:
 		return c
@@ -90,7 +96,13 @@ func (c *Call) Detach() {
 	}
 }
 
-func (c *Call) firstDetach() bool { return !c.detached.Load() && !c.detached.Swap(true) }
+func (c *Call) firstDetach() bool {
+	first := !c.detached.Load() && !c.detached.Swap(true)
+	if first {
+		c.endTask()
+	}
+	return first
+}
 
 // End releases the slot and ends the context. An answer that came too late
 // helped nobody, so it counts as abandoned whatever the handler made of it.
@@ -101,6 +113,7 @@ func (c *Call) End(outcome admission.Outcome) {
 	if c.Parent.Err() != nil || c.Overdue() {
 		outcome = admission.Abandoned
 	}
+	c.endTask()
 	c.permit.Release(outcome)
 	c.Cancel()
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/admission"
+	"github.com/headgate-go/headgate/priority"
 )
 
 // Refusal is everything that the answer to a refused request depends on.
@@ -19,6 +20,9 @@ type Refusal struct {
 	Proof bool
 	// Throttle asks for 429 or RESOURCE_EXHAUSTED.
 	Throttle bool
+	// Cutoff is 0 if the caller is not to be told of one. It is no part of an
+	// answer in [Answers].
+	Cutoff priority.Cohort
 }
 
 // Refusal describes the answer to an error from [Admitter.Admit] or
@@ -29,7 +33,11 @@ func (r *Request) Refusal(err error, throttle bool) Refusal {
 		refusal = &admission.Refusal{Reason: admission.Closed}
 	}
 	hint, _ := roundHint(refusal.RetryAfter)
-	return Refusal{Reason: refusal.Reason, Hint: hint, Proof: !r.resent, Throttle: throttle}
+	answer := Refusal{Reason: refusal.Reason, Hint: hint, Proof: !r.resent, Throttle: throttle}
+	if r.wantsCutoff {
+		answer.Cutoff = refusal.Cutoff
+	}
+	return answer
 }
 
 // Explain says in a sentence why the request was refused. It does not say that

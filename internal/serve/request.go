@@ -20,11 +20,12 @@ type Request struct {
 	// Age is how long ago a trusted proxy received the request.
 	Age time.Duration
 
-	due       dues // unlike Deadline, these leave out the timeouts of a proxy and of the server
-	attempt   int
-	resent    bool
-	ignored   claimSet    // what an untrusted caller claimed in vain
-	untrusted deadlineSet // the deadlines that an untrusted caller chose
+	due         dues // unlike Deadline, these leave out the timeouts of a proxy and of the server
+	attempt     int
+	resent      bool
+	wantsCutoff bool
+	ignored     claimSet    // what an untrusted caller claimed in vain
+	untrusted   deadlineSet // the deadlines that an untrusted caller chose
 }
 
 // dues are a caller's deadlines. Zero means none.
@@ -48,6 +49,7 @@ const (
 	higherPriority claimSet = 1 << iota
 	startTime
 	laterAttempt
+	chosenCohort
 )
 
 // claimHeaders lists the headers that make each claim.
@@ -56,6 +58,7 @@ var claimHeaders = [...]struct {
 	name  string
 }{
 	{higherPriority, wire.Priority},
+	{chosenCohort, wire.Cohort},
 	{startTime, wire.RequestStart},
 	{laterAttempt, wire.Attempt},
 	{laterAttempt, wire.EnvoyAttempt},
@@ -73,6 +76,9 @@ func NewRequest(claims wire.Claims, level priority.Level, waited time.Duration, 
 	r.Priority = level
 	if claims.HasPriority && r.ignored&higherPriority == 0 {
 		r.Priority = claims.Priority
+	}
+	if r.ignored&chosenCohort == 0 {
+		r.Cohort, r.wantsCutoff = claims.Cohort, claims.Cohort != 0
 	}
 	if r.ignored&laterAttempt == 0 {
 		r.attempt, r.Retry = claims.Attempt, claims.Attempt > 1
@@ -109,6 +115,9 @@ func needingTrust(claims *wire.Claims, level priority.Level) (set claimSet) {
 	}
 	if claims.Attempt > 1 {
 		set |= laterAttempt
+	}
+	if claims.Cohort != 0 {
+		set |= chosenCohort
 	}
 	return set
 }
@@ -147,5 +156,5 @@ func (r *Request) WithoutIgnoredClaims(header map[string][]string) map[string][]
 	return header
 }
 
-// countsAsIgnored leaves out attempt counts, which any honest client may send.
-func (r *Request) countsAsIgnored() bool { return r.ignored&^laterAttempt != 0 }
+// countsAsIgnored leaves out attempt counts and cohorts, which any honest client may send.
+func (r *Request) countsAsIgnored() bool { return r.ignored&^(laterAttempt|chosenCohort) != 0 }

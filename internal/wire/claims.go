@@ -14,6 +14,7 @@ import (
 type Claims struct {
 	Priority    priority.Level
 	HasPriority bool
+	Cohort      priority.Cohort
 	// Timeout is the time that the caller has left.
 	Timeout Timespan
 	// AnswerTimeout is how long the caller waits for the start of an answer,
@@ -60,6 +61,8 @@ func ReadClaims(header map[string][]string) (c Claims) {
 		switch name {
 		case Priority, "x-request-priority":
 			each(values, c.lowerPriority)
+		case Cohort, "x-request-cohort":
+			c.Cohort = LowestCohort(values)
 		case Timeout, "x-request-timeout-ms":
 			each(values, func(v string) { ours.shorten(deadline.ParseMillis(v)) })
 		case TimeoutScope: // HTTP only

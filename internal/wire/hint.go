@@ -26,7 +26,7 @@ const (
 // HopHeaders are the request headers that describe one hop. A caller never
 // forwards them: a proxy would pass on a stranger's claims as its own, and even
 // honest ones are out of date.
-var HopHeaders = [...]string{Priority, Attempt, Timeout, TimeoutScope, RequestStart, EnvoyTimeout, EnvoyAttempt, PreviousAttempts}
+var HopHeaders = [...]string{Priority, Cohort, Attempt, Timeout, TimeoutScope, RequestStart, EnvoyTimeout, EnvoyAttempt, PreviousAttempts}
 
 // MaxHint stands for any longer hint. It is past every sensible deadline, and
 // far from overflow.

@@ -8,6 +8,7 @@ import "context"
 // Request headers.
 const (
 	Priority         = "X-Request-Priority"
+	Cohort           = "X-Request-Cohort"
 	Timeout          = "X-Request-Timeout-Ms"
 	ConnectTimeout   = "Connect-Timeout-Ms"
 	GRPCTimeout      = "Grpc-Timeout"
@@ -23,6 +24,7 @@ const (
 	RetryAfter   = "Retry-After"
 	RetryAfterMs = "Retry-After-Ms"
 	Pushback     = "Grpc-Retry-Pushback-Ms"
+	Cutoff       = "X-Admission-Cutoff"  // the lowest cohort that is let in
 	Refused      = "X-Admission-Refused" // proof that the handler never ran; holds the reason
 )
 
