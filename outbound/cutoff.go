@@ -131,7 +131,8 @@ func (r *run) hearCutoff(a *attempt) {
 		return
 	}
 	r.heldUp = r.heldUp || a.result.Cutoff > 0
-	if r.findTarget(a.result.Cutoff); r.target == "" {
+	// Retries wait in a queue of their own, whose cut-off says nothing of first attempts.
+	if r.findTarget(a.result.Cutoff); r.target == "" || a.Number > 1 {
 		return
 	}
 	p := r.policy
