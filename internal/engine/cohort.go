@@ -18,7 +18,7 @@ const (
 	cohortWait = 4
 	// The cut-off answers to the losses of cutoffMemory, which is longer than
 	// callers take to follow it, and to no fewer than cutoffSamples starts.
-	cutoffMemory  = 500 * time.Millisecond
+	cutoffMemory  = time.Second
 	cutoffSamples = 64
 	// A start lowers the cut-off by this part of what a loss raises it: a little if
 	// it had to wait, so that there is always a backlog, and more if it did not.
