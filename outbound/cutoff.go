@@ -12,13 +12,14 @@ import (
 const (
 	// A cut-off applies once it has come with every answer for agreeFor, and with at
 	// least agreeAnswers of them: enough to have heard from other replicas.
-	agreeFor     = 250 * time.Millisecond
+	agreeFor     = 100 * time.Millisecond
 	agreeAnswers = 8
 	// cutoffLife is how long a cut-off lasts after the last answer that carried it.
 	cutoffLife = time.Second
-	// Below the cut-off, one call in trickle is sent, and any call after agreeFor
+	// Below the cut-off, one call in trickle is sent, and any call after trickleGap
 	// with none sent. Their answers show when the overload has ended.
-	trickle = 64
+	trickle    = 64
+	trickleGap = cutoffLife / 4
 	// maxCutoffs bounds the targets and priorities that have a cut-off.
 	maxCutoffs = 1024
 )
@@ -68,7 +69,7 @@ func (c *cutoff) withholds(now time.Time, cohort priority.Cohort) bool {
 	if c == nil {
 		return false
 	}
-	if cohort < c.value(now) && now.Sub(c.tried) < agreeFor && rand.N(trickle) != 0 {
+	if cohort < c.value(now) && now.Sub(c.tried) < trickleGap && rand.N(trickle) != 0 {
 		return true
 	}
 	c.tried = now

@@ -11,11 +11,11 @@ import (
 const (
 	// cohortScan bounds the waiters that one choice looks at. The cut-off keeps
 	// the backlog short, so the rest have been passed over many times.
-	cohortScan = 32
+	cohortScan = 64
 	// cohortWait is the number of latencies for which a shedding lane keeps a
 	// waiter above the cut-off. Calls that a task makes side by side come in a
 	// burst, and losing one wastes the others.
-	cohortWait = 4
+	cohortWait = 8
 	// The cut-off answers to the losses of cutoffMemory, which is longer than
 	// callers take to follow it, and to no fewer than cutoffSamples starts.
 	cutoffMemory  = time.Second
@@ -23,7 +23,7 @@ const (
 	// A start lowers the cut-off by this part of what a loss raises it: a little if
 	// it had to wait, so that there is always a backlog, and more if it did not.
 	waitedCredit = 1.0 / 16
-	promptCredit = 1.0 / 4
+	promptCredit = 1.0 / 2
 	// minShare of the cohorts is never cut off. The demand is estimated from them.
 	minShare = 1.0 / 64
 )
@@ -118,6 +118,15 @@ func (l *lane) last() *Request {
 		}
 	}
 	return worst.Value
+}
+
+// patience lengthens the short patience of a shedding lane, within half of the
+// wait at which callers were being lost.
+func (c *cohorts) patience(short, latency, callers time.Duration) time.Duration {
+	if !c.ranked {
+		return short
+	}
+	return max(short, min(cohortWait*max(short, latency), callers/2))
 }
 
 // displaces reports whether a newcomer may take a waiter's place in a full queue.

@@ -338,7 +338,7 @@ func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
 	held := max(now.Sub(r.started), 0)
 	r.route.busy += held * time.Duration(r.weight)
 	r.group.tenants.add(r.tenant, float32(held.Seconds())-r.charged[slots])
-	held = r.ownLatency(held)
+	held, r.group.load.heldUp = r.ownLatency(held), r.group.load.heldUp || r.HeldUp > 0
 	switch base := &r.route.baseline; {
 	case outcome == Succeeded, outcome == Declined && held >= base.mean/2:
 		r.group.answered(now, r, held, e.enforcing())

@@ -90,7 +90,9 @@ func (s *system) serve(config httpmw.Config, handler http.Handler) *server {
 }
 
 // backend is a trusting server whose handlers share a pool of the given size.
-func (s *system) backend(size int) *server { return s.serve(httpmw.Config{Trusted: trustAll}, pool(size)) }
+func (s *system) backend(size int) *server {
+	return s.serve(httpmw.Config{Trusted: trustAll}, pool(size))
+}
 
 func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 	s.arrived.Add(1)
@@ -230,11 +232,12 @@ func (s *system) send(do func(context.Context) bool, phases ...phase) *flow {
 	return f
 }
 
-// visit is a request from outside. Its priority is set as outer middleware would.
+// visit is one call.
 func visit(to http.RoundTripper, path string) func(context.Context) bool {
 	return func(ctx context.Context) bool { return get(ctx, to, path) }
 }
 
+// at is a request from outside, with its priority set as outer middleware would.
 func at(level priority.Level, edges balancer) func(context.Context) bool {
 	return func(ctx context.Context) bool {
 		ctx, out := priority.NewContext(ctx, level), httptest.NewRecorder()
@@ -244,7 +247,9 @@ func at(level priority.Level, edges balancer) func(context.Context) bool {
 }
 
 // until sleeps to the given second of the test.
-func (s *system) until(second int) { time.Sleep(time.Until(s.start.Add(time.Duration(second) * time.Second))) }
+func (s *system) until(second int) {
+	time.Sleep(time.Until(s.start.Add(time.Duration(second) * time.Second)))
+}
 
 func sum(values []float64) (total float64) {
 	for _, v := range values {

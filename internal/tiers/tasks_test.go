@@ -2,12 +2,14 @@ package tiers
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"testing"
 	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/headgate-go/headgate/httpmw"
 	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/priority"
 )
@@ -62,7 +64,103 @@ func TestTasksShareOneFate(t *testing.T) {
 		t.Run(fmt.Sprintf("%d edges, %dx%d calls", o.edges, o.rounds, o.width), func(t *testing.T) {
 			f := o.run(t)
 			assert.Greater(t, f.goodput, 0.85)
-			_ = wire.Cohort
+			assert.Greater(t, f.worstSecond, 0.5)
+			assert.Greater(t, f.critical, 0.985)
+			assert.Less(t, f.offered, 1.35)
+			assert.Less(t, f.busiestSecond, 0.9*o.load, "the cut-off never lets go")
+			assert.InEpsilon(t, o.load, f.backendGauge, 0.35, "the backend knows what callers hold back")
+			assert.Less(t, f.edgeGauge, 0.5, "more edges would not help")
 		})
 	}
+}
+
+func TestControlsWithoutCohortsOrCutoffs(t *testing.T) {
+	assert.Less(t, overload{3, task{1, 8}, 3}.run(t, wire.Cohort).goodput, 0.7)
+
+	f := overload{8, task{1, 1}, 4}.run(t, wire.Cutoff)
+	assert.Greater(t, f.offered, 2.0)
+	assert.Greater(t, f.goodput, 0.85, "a caller that is told nothing is still served")
+}
+
+func TestTasksDoAsWellAsANeighboursSingleCalls(t *testing.T) {
+	ratio := func(without ...string) (ratio float64) {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSystem(t, without...)
+			backend := s.backend(slots)
+			ours := s.send(at(priority.Normal, s.fleet(2, task{4, 1}, backend)), phase{20, 0.1 * capacity})
+			theirs := s.send(visit(backend, "/work"), phase{2, 0}, phase{18, 2 * capacity})
+			s.active.Wait()
+			t.Logf("without %q: ours %.2f, the neighbour's %.2f", without, ours.success(4), theirs.success(4))
+			ratio = ours.success(4) / theirs.success(4)
+		})
+		return ratio
+	}
+	assert.InDelta(t, 0.95, ratio(), 0.25)
+	assert.Less(t, ratio(wire.Cohort), 0.4, "control")
+}
+
+// The pool has no Headgate, so each edge finds its own limit.
+func TestAFleetBeforeOnePoolKeepsItsPriorities(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, shared := newSystem(t), pool(2*slots)
+		var edges balancer
+		for range 8 {
+			edges = append(edges, s.serve(httpmw.Config{}, shared))
+		}
+		normal := s.send(at(priority.Normal, edges), phase{2, capacity}, phase{10, 5.4 * capacity})
+		critical := s.send(at(priority.Critical, edges), phase{2, 0}, phase{10, 0.6 * capacity})
+		s.active.Wait()
+		t.Logf("critical %.3f, normal %.3f", critical.success(4), normal.success(4))
+		assert.Greater(t, critical.success(4), 0.99)
+		assert.InDelta(t, 0.26, normal.success(4), 0.05)
+	})
+}
+
+func TestAMiddleTierPassesRefusalsUp(t *testing.T) {
+	run := func(without ...string) (goodput float64, openings uint64, gauges []float64) {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSystem(t, without...)
+			toBackend, _ := s.client(s.backend(slots))
+			toMiddle, policy := s.client(s.serve(httpmw.Config{Trusted: trustAll}, task{2, 1}.handler(toBackend)))
+			edge := s.serve(httpmw.Config{}, task{2, 1}.handler(toMiddle))
+			tasks := s.send(visit(edge, "/"), phase{2, capacity / 8}, phase{10, capacity})
+			s.until(12)
+			for _, server := range s.servers {
+				gauges = append(gauges, server.ctrl.Stats().Load)
+			}
+			s.active.Wait()
+			goodput, openings = tasks.goodput(4)/(capacity/4), policy.Stats().BreakerOpenings
+			t.Logf("without %q: goodput %.2f, the breaker opened %d times, gauges %.1f", without, goodput, openings, gauges)
+		})
+		return goodput, openings, gauges
+	}
+	goodput, openings, gauges := run()
+	assert.Greater(t, goodput, 0.85)
+	assert.Zero(t, openings)
+	assert.Greater(t, gauges[0], 2.5)
+	assert.Less(t, max(gauges[1], gauges[2]), 0.5)
+
+	_, _, gauges = run(wire.Cutoff)
+	assert.Greater(t, max(gauges[1], gauges[2]), 0.9, "control")
+}
+
+// The time in a limiting dependency is excused, but no other time.
+func TestAnEdgeStillProtectsItsOwnPool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSystem(t)
+		backend, own := s.backend(slots), pool(slots/4)
+		client, _ := s.client(backend)
+		edge := s.serve(httpmw.Config{}, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if !get(r.Context(), client, "/work") {
+				w.WriteHeader(http.StatusServiceUnavailable)
+				return
+			}
+			own(w, r)
+		}))
+		s.send(visit(backend, "/work"), phase{2, 0}, phase{10, 1.2 * capacity})
+		tasks := s.send(visit(edge, "/"), phase{2, capacity / 8}, phase{10, capacity})
+		s.active.Wait()
+		t.Logf("goodput %.2f", tasks.goodput(5)/(capacity/4))
+		assert.Greater(t, tasks.goodput(5), 0.75*capacity/4)
+	})
 }
