@@ -149,6 +149,10 @@ func (q *Queue[T]) Stand(now time.Time, patience time.Duration) {
 // is for an owner who knows that the service has changed.
 func (q *Queue[T]) Retest(now time.Time) { q.retest(now) }
 
+// Relax makes the queue first in, first out again. It is for an owner who knows
+// from elsewhere that the overload is over.
+func (q *Queue[T]) Relax(now time.Time) { q.enter(now, FIFO) }
+
 // Review changes the mode if that is due. Call it every few milliseconds while
 // the queue has entries or stands. Latency is the time that serving an entry
 // usually takes, or zero if that is unknown.

@@ -18,7 +18,7 @@ const (
 	cutoffLife = time.Second
 	// Below the cut-off, one call in trickle is sent, and any call after trickleGap
 	// with none sent. Their answers show when the overload has ended.
-	trickle    = 64
+	trickle    = 256
 	trickleGap = cutoffLife / 4
 	// maxCutoffs bounds the targets and priorities that have a cut-off.
 	maxCutoffs = 1024
@@ -126,17 +126,22 @@ func (r *run) cutoffLocked() *cutoff {
 	return r.policy.cutoffs.entries[cutoffKey{r.target, r.level.Index()}]
 }
 
-// hearCutoff learns from an attempt. One that got no answer says nothing.
+// hearCutoff learns from an attempt. One that timed out says nothing, but has
+// probably waited in the queue that other answers have told of.
 func (r *run) hearCutoff(a *attempt) {
-	if a.result.Cutoff == 0 && a.result.Outcome != Answered {
+	p := r.policy
+	switch {
+	case a.result.Cutoff > 0:
+		r.heldUp = true
+		p.lastCutoff.Store(a.end.UnixNano())
+	case a.result.Outcome != Answered:
+		r.heldUp = r.heldUp || (a.result.OutOfTime && a.end.Sub(time.Unix(0, p.lastCutoff.Load())).Abs() < cutoffLife)
 		return
 	}
-	r.heldUp = r.heldUp || a.result.Cutoff > 0
 	// Retries wait in a queue of their own, whose cut-off says nothing of first attempts.
 	if r.findTarget(a.result.Cutoff); r.target == "" || a.Number > 1 {
 		return
 	}
-	p := r.policy
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.cutoffs.hear(a.end, cutoffKey{r.target, r.level.Index()}, &a.result)

@@ -18,6 +18,7 @@ type Policy struct {
 	inFlight atomic.Int64 // the bulkhead's use; it rises only under mu
 	// hasCutoffs is set while cutoffs has entries; it changes only under mu.
 	hasCutoffs atomic.Bool
+	lastCutoff atomic.Int64 // when an answer last carried one, in Unix nanoseconds
 
 	mu         sync.Mutex
 	breaker    breaker

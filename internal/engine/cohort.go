@@ -4,7 +4,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/headgate-go/headgate/lifo"
 	"github.com/headgate-go/headgate/priority"
 )
 
@@ -22,8 +21,16 @@ const (
 	cutoffSamples = 64
 	// A start lowers the cut-off by this part of what a loss raises it: a little if
 	// it had to wait, so that there is always a backlog, and more if it did not.
-	waitedCredit = 1.0 / 16
-	promptCredit = 1.0 / 2
+	waitedCredit = 1.0 / 32
+	promptCredit = 1.0 / 4
+	// The share that is let in grows by a factor of e this many times in one memory:
+	// during a probe, and once nobody has waited for that long.
+	probeSpeed = 2
+	idleSpeed  = 16
+	// The time between probes starts at two memories, and doubles to 16.
+	maxProbeDoublings = 4
+	// A lane goes back to newest first when no request has brought a cohort for this long.
+	lapseMemories = 4
 	// minShare of the cohorts is never cut off. The demand is estimated from them.
 	minShare = 1.0 / 64
 )
@@ -41,14 +48,19 @@ type cohorts struct {
 
 	// withheld is the share of the cohorts that lie below the cut-off.
 	withheld float64
-	// holds is set while the cut-off keeps the losses down. The lane's policy
-	// would take that for the end of the overload, so it is not asked.
-	holds bool
+	// probed is what withheld was before the present probe, or 0 if there is none.
+	probed  float64
+	backlog float64   // when the probe had lifted the cut-off
+	probes  int       // that have found an overload
+	since   time.Time // when the cut-off was imposed or last probed
 
-	starts, excess      float64 // since the last review; excess is losses less credits
-	rate, trend         float64 // the same, a second
-	lastFull, lastEased time.Time
+	starts, rate float64   // since the last review, and a second
+	lastFull     time.Time // when a request last had to wait
 }
+
+// holds reports whether the cut-off decides how the lane is served. The lane's
+// policy is then not asked: it would take the lack of losses for the end of the overload.
+func (c *cohorts) holds() bool { return c.probed > 0 || c.cutoff() > 1 }
 
 // cutoff returns the lowest cohort that may wait.
 func (c *cohorts) cutoff() priority.Cohort {
@@ -120,13 +132,12 @@ func (l *lane) last() *Request {
 	return worst.Value
 }
 
-// patience lengthens the short patience of a shedding lane, within half of the
-// wait at which callers were being lost.
-func (c *cohorts) patience(short, latency, callers time.Duration) time.Duration {
+// patience lengthens the short patience of a shedding lane.
+func (c *cohorts) patience(short, latency time.Duration) time.Duration {
 	if !c.ranked {
 		return short
 	}
-	return max(short, min(cohortWait*max(short, latency), callers/2))
+	return cohortWait * max(short, latency)
 }
 
 // displaces reports whether a newcomer may take a waiter's place in a full queue.
@@ -137,9 +148,8 @@ func (l *lane) displaces(r *Request) bool {
 // started lowers the cut-off for a request that the lane has started.
 func (l *lane) started(credit float64) {
 	if c := &l.cohorts; c.ranked {
-		c.starts, c.excess = c.starts+1, c.excess-credit
-		if c.withheld > 0 {
-			l.moveCutoff(-credit)
+		if c.starts++; c.withheld > 0 {
+			c.scale(credit / l.recentStarts())
 		}
 	}
 }
@@ -147,51 +157,69 @@ func (l *lane) started(credit float64) {
 // lostCohort raises the cut-off for a request that a shedding lane has lost. It
 // never passes that request's cohort, which may be all of the load.
 func (e *Engine) lostCohort(r *Request, l *lane) {
-	c := &l.cohorts
-	if !c.ranked || !e.sheds(l) || r.cohort < c.cutoff() {
-		return
-	}
-	if c.excess++; r.cohort > c.cutoff() {
-		l.moveCutoff(1)
+	if c := &l.cohorts; c.ranked && e.sheds(l) && r.cohort > c.cutoff() {
+		c.scale(-1 / l.recentStarts())
 		c.withheld = min(c.withheld, (float64(r.cohort)-0.5)/float64(priority.MaxCohort))
 	}
 }
 
-// moveCutoff changes the share that is let in by the part of the recent starts
-// that so many requests are.
-func (l *lane) moveCutoff(requests float64) {
-	c := &l.cohorts
-	share := (1 - c.withheld) * math.Exp(-requests/max(c.rate*l.cutoffMemory().Seconds(), cutoffSamples))
-	c.withheld = 1 - min(max(share, minShare), 1)
+// scale multiplies the share that is let in by e to the given power.
+func (c *cohorts) scale(power float64) {
+	c.withheld = 1 - min(max((1-c.withheld)*math.Exp(power), minShare), 1)
+}
+
+func (l *lane) recentStarts() float64 {
+	return max(l.cohorts.rate*l.cutoffMemory().Seconds(), cutoffSamples)
 }
 
 func (l *lane) cutoffMemory() time.Duration { return max(cutoffMemory, 2*cohortWait*l.latency) }
 
-// reviewCohorts lifts a cut-off that is no longer needed, and decides whether it holds.
-//
-// Workers that replace each refused call at once keep up the losses at any
-// cut-off. It then does not hold, and the lane's policy finds that they can wait.
+// reviewCohorts lowers a cut-off that may no longer be needed.
 func (l *lane) reviewCohorts(now time.Time, elapsed time.Duration) {
 	c, memory := &l.cohorts, l.cutoffMemory()
 	if !c.ranked {
 		return
 	}
-	c.rate = smooth(c.rate, c.starts/elapsed.Seconds(), elapsed, memory)
-	c.trend = smooth(c.trend, c.excess/elapsed.Seconds(), elapsed, memory/4)
-	c.starts, c.excess = 0, 0
+	c.rate, c.starts = smooth(c.rate, c.starts/elapsed.Seconds(), elapsed, memory), 0
 	if l.queue.Len() > 0 {
 		c.lastFull = now
 	}
-	if !l.queue.Standing() || now.Sub(c.lastFull) > memory {
-		c.withheld = 0
+	// While nobody has to wait the cut-off falls ever faster: by chance it hardly
+	// moves, and after an overload it is gone within the memory.
+	speed := idleSpeed * float64(now.Sub(c.lastFull)) / float64(memory)
+	switch {
+	case !l.queue.Standing() || now.Sub(c.lastSeen) > lapseMemories*memory:
+		*c = cohorts{ranked: now.Sub(c.lastSeen) <= lapseMemories*memory, lastSeen: c.lastSeen, lastFull: now, rate: c.rate}
+	case c.probed > 0:
+		speed += l.probeCutoff(now, memory)
+	case c.cutoff() == 1:
+		c.since = now
+	case now.Sub(c.since) > memory<<min(c.probes+1, maxProbeDoublings):
+		c.probed, c.since = c.withheld, now
 	}
-	if c.trend < 0 || c.withheld == 0 {
-		c.lastEased = now
+	c.scale(speed * float64(elapsed) / float64(memory))
+}
+
+// probeCutoff returns the speed at which a probe lowers the cut-off, or ends it.
+//
+// A refused worker sends its next call at once, so a fixed number of them look
+// like an overload at any cut-off. A probe therefore lets everyone wait, and lowers
+// the cut-off. An overload soon builds a long backlog, and workers cannot.
+func (l *lane) probeCutoff(now time.Time, memory time.Duration) (speed float64) {
+	c, backlog := &l.cohorts, float64(l.queue.Len())
+	starts := c.rate * memory.Seconds()
+	switch over := c.cutoff() == 1 && now.Sub(c.since) > memory; {
+	case backlog > minBacklog+min(c.rate*l.queue.Patience().Seconds(), starts)/2, over && backlog > c.backlog+chance*math.Sqrt(2*starts):
+		c.withheld, c.probed, c.since = c.probed, 0, now
+		c.probes++
+	case c.cutoff() > 1:
+		c.since, c.backlog = now, backlog
+		return probeSpeed
+	case over:
+		c.probed, c.probes = 0, 0
+		l.queue.Relax(now)
 	}
-	c.holds = c.cutoff() > 1 && now.Sub(c.lastEased) < 4*memory && (c.holds || l.queue.Mode() == lifo.Shedding)
-	if now.Sub(c.lastSeen) > 4*memory {
-		*c = cohorts{}
-	}
+	return 0
 }
 
 // ownLatency is a request's latency without the queueing in dependencies that

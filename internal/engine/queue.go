@@ -298,7 +298,7 @@ func (e *Engine) dequeued(now time.Time, r *Request) {
 }
 
 func (e *Engine) sheds(l *lane) bool {
-	return (l.queue.Mode() == lifo.Shedding || l.cohorts.holds) && e.settings.MaxWait == 0
+	return (l.queue.Mode() == lifo.Shedding || l.cohorts.holds()) && l.cohorts.probed == 0 && e.settings.MaxWait == 0
 }
 
 // laneLatency is the time by which a lane's waits are judged: its latency, or a
@@ -308,10 +308,7 @@ func (e *Engine) laneLatency(l *lane) time.Duration { return max(l.latency, e.pa
 func (e *Engine) patience(l *lane) time.Duration {
 	if e.sheds(l) {
 		patience := lifo.ShortPatience(e.laneLatency(l), max(l.rate, float64(l.group.inFlight)/e.laneLatency(l).Seconds()))
-		if l.cohorts.ranked {
-			patience = cohortWait * max(patience, e.laneLatency(l))
-		}
-		return patience
+		return l.cohorts.patience(patience, e.laneLatency(l))
 	}
 	return cmp.Or(e.settings.MaxWait, lifo.LongPatience(l.latency))
 }
@@ -337,7 +334,7 @@ func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
 	// The stale requests of a flood are no reason to shed live ones that matter.
 	misleading := (l.rank&heldByLimit != 0 && !l.group.settled()) || (e.pacer.flooded(now) && l.rank.level() >= priority.High.Index())
 	misleading = misleading || (l.group.catchingUp() && l.group.waiting > minWindow && l.rank.kind() != Retry)
-	if !l.cohorts.holds && (l.queue.Mode() != lifo.LIFO || !misleading) {
+	if !l.cohorts.holds() && (l.queue.Mode() != lifo.LIFO || !misleading) {
 		l.queue.Review(now, e.laneLatency(l))
 	}
 	l.group.recall(now, l)

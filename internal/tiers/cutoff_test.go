@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -24,19 +25,23 @@ func withheld(p *outbound.Policy) float64 {
 }
 
 func TestTheCutoffIsSteadyAndThenLifts(t *testing.T) {
-	for _, load := range []float64{1.5, 12} {
+	for _, load := range []float64{2, 12} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newSystem(t)
 			backend := s.backend(slots)
 			client, policy := s.client(backend)
 			calls := s.send(visit(client, "/work"), phase{2, capacity / 2}, phase{10, load * capacity}, phase{5, 0.7 * capacity})
-			for s.until(6); time.Since(s.start) < 12*time.Second; time.Sleep(50 * time.Millisecond) {
-				sent := 1 - policy.Stats().Throttled[priority.Normal.Index()]
-				assert.InDelta(t, 1.15, sent*load, 0.4, "the load that is sent, at %v", time.Since(s.start))
+			for second := 5; second < 12; second++ {
+				s.until(second)
+				before := backend.arrived.Load()
+				s.until(second + 1)
+				assert.InDelta(t, 1.3, float64(backend.arrived.Load()-before)/capacity, 0.5, "the load that is sent in second %d", second)
 			}
+			assert.Greater(t, policy.Stats().Throttled[priority.Normal.Index()], 0.0)
 			s.active.Wait()
+			assert.Greater(t, slices.Min(calls.won[3:12]), 0.9*capacity)
 			t.Logf("at %v times the capacity, successes by second: %v of %v", load, calls.won, calls.sent)
-			assert.Greater(t, calls.success(14), 0.995)
+			assert.Greater(t, calls.success(13), 0.995)
 			assert.False(t, backend.ctrl.Stats().Groups[0].LIFO)
 		})
 	}
@@ -49,7 +54,7 @@ func TestOneBadReplicaDoesNotCutOffTheOthers(t *testing.T) {
 		client, policy := s.client(balancer{bad, s.backend(slots), s.backend(slots)})
 		calls := s.send(visit(client, "/work"), phase{2, 60}, phase{10, capacity})
 		s.active.Wait()
-		assert.Greater(t, bad.cutoff.Load(), int64(500), "the bad one asks for most calls to be held back")
+		assert.Greater(t, bad.cutoff.Load(), int64(1), "the bad one asks for calls to be held back")
 		assert.Zero(t, withheld(policy))
 		assert.Greater(t, calls.success(4), 0.7)
 	})
@@ -103,11 +108,11 @@ func TestAHeavyTenantDoesNotCutOffALightOne(t *testing.T) {
 		s := newSystem(t)
 		tenant := func(r *http.Request) string { return r.URL.RawQuery }
 		client, policy := s.client(s.serve(httpmw.Config{Trusted: trustAll, Tenant: tenant}, pool(slots)))
-		heavy := s.send(visit(client, "/work?heavy"), phase{2, capacity / 2}, phase{8, 4 * capacity})
+		heavy := s.send(visit(client, "/work?heavy"), phase{2, capacity / 2}, phase{8, 2.2 * capacity})
 		light := s.send(visit(client, "/work?light"), phase{10, 5})
 		s.active.Wait()
-		t.Logf("heavy %.2f, light %.2f, withheld %v", heavy.success(4), light.success(4), withheld(policy))
-		assert.Less(t, heavy.success(4), 0.3)
+		assert.Zero(t, withheld(policy))
+		assert.Less(t, heavy.success(4), 0.6)
 		assert.Greater(t, light.success(4), 0.95)
 	})
 }

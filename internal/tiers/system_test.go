@@ -60,7 +60,7 @@ func (s *system) trace() {
 			return
 		case <-time.After(time.Second / 4):
 		}
-		for _, server := range s.servers[:min(len(s.servers), 2)] {
+		for _, server := range []*server{s.servers[0], s.servers[len(s.servers)-1]} {
 			stats := server.ctrl.Stats()
 			g := stats.Groups[0]
 			s.Logf("%5.2f arrived %5d cut-off %3d %-8s limit %3d in flight %3d queued %3d lifo %-5t load %.1f", time.Since(s.start).Seconds(),

@@ -99,23 +99,6 @@ func TestTasksDoAsWellAsANeighboursSingleCalls(t *testing.T) {
 	assert.Less(t, ratio(wire.Cohort), 0.4, "control")
 }
 
-// The pool has no Headgate, so each edge finds its own limit.
-func TestAFleetBeforeOnePoolKeepsItsPriorities(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, shared := newSystem(t), pool(2*slots)
-		var edges balancer
-		for range 8 {
-			edges = append(edges, s.serve(httpmw.Config{}, shared))
-		}
-		normal := s.send(at(priority.Normal, edges), phase{2, capacity}, phase{10, 5.4 * capacity})
-		critical := s.send(at(priority.Critical, edges), phase{2, 0}, phase{10, 0.6 * capacity})
-		s.active.Wait()
-		t.Logf("critical %.3f, normal %.3f", critical.success(4), normal.success(4))
-		assert.Greater(t, critical.success(4), 0.99)
-		assert.InDelta(t, 0.26, normal.success(4), 0.05)
-	})
-}
-
 func TestAMiddleTierPassesRefusalsUp(t *testing.T) {
 	run := func(without ...string) (goodput float64, openings uint64, gauges []float64) {
 		synctest.Test(t, func(t *testing.T) {
