@@ -48,11 +48,11 @@ type cohorts struct {
 
 	// withheld is the share of the cohorts that lie below the cut-off.
 	withheld float64
-	// probed is what withheld was before the present probe, or 0 if there is none.
-	probed  float64
-	backlog float64   // when the probe had lifted the cut-off
-	probes  int       // that have found an overload
-	since   time.Time // when the cut-off was imposed or last probed
+	probing  bool
+	before   float64   // withheld, when the probe began
+	backlog  float64   // when the probe had lifted the cut-off
+	probes   int       // that have found an overload
+	since    time.Time // when the cut-off was imposed or last probed
 
 	starts, rate float64   // since the last review, and a second
 	lastFull     time.Time // when a request last had to wait
@@ -60,7 +60,7 @@ type cohorts struct {
 
 // holds reports whether the cut-off decides how the lane is served. The lane's
 // policy is then not asked: it would take the lack of losses for the end of the overload.
-func (c *cohorts) holds() bool { return c.probed > 0 || c.cutoff() > 1 }
+func (c *cohorts) holds() bool { return c.probing || c.cutoff() > 1 }
 
 // cutoff returns the lowest cohort that may wait.
 func (c *cohorts) cutoff() priority.Cohort {
@@ -73,6 +73,9 @@ func (e *Engine) rankByCohort(now time.Time, r *Request, l *lane) {
 	switch {
 	case l.rank.kind() == Consumer:
 	case r.cohort != 0:
+		if !c.ranked {
+			c.since, c.lastFull = now, now
+		}
 		c.ranked, c.lastSeen = true, now
 	case c.ranked:
 		r.cohort = 1 + priority.Cohort(e.random.IntN(int(priority.MaxCohort)))
@@ -189,13 +192,13 @@ func (l *lane) reviewCohorts(now time.Time, elapsed time.Duration) {
 	speed := idleSpeed * float64(now.Sub(c.lastFull)) / float64(memory)
 	switch {
 	case !l.queue.Standing() || now.Sub(c.lastSeen) > lapseMemories*memory:
-		*c = cohorts{ranked: now.Sub(c.lastSeen) <= lapseMemories*memory, lastSeen: c.lastSeen, lastFull: now, rate: c.rate}
-	case c.probed > 0:
+		*c = cohorts{ranked: now.Sub(c.lastSeen) <= lapseMemories*memory, lastSeen: c.lastSeen, lastFull: now, since: now, rate: c.rate}
+	case c.probing:
 		speed += l.probeCutoff(now, memory)
-	case c.cutoff() == 1:
+	case c.cutoff() == 1 && now.Sub(c.since) < memory:
 		c.since = now
-	case now.Sub(c.since) > memory<<min(c.probes+1, maxProbeDoublings):
-		c.probed, c.since = c.withheld, now
+	case c.cutoff() == 1, now.Sub(c.since) > memory<<min(c.probes+1, maxProbeDoublings):
+		c.probing, c.before, c.since, c.backlog = true, c.withheld, now, float64(l.queue.Len())
 	}
 	c.scale(speed * float64(elapsed) / float64(memory))
 }
@@ -210,22 +213,33 @@ func (l *lane) probeCutoff(now time.Time, memory time.Duration) (speed float64) 
 	starts := c.rate * memory.Seconds()
 	switch over := c.cutoff() == 1 && now.Sub(c.since) > memory; {
 	case backlog > minBacklog+min(c.rate*l.queue.Patience().Seconds(), starts)/2, over && backlog > c.backlog+chance*math.Sqrt(2*starts):
-		c.withheld, c.probed, c.since = c.probed, 0, now
+		c.withheld, c.probing, c.since = c.before, false, now
 		c.probes++
 	case c.cutoff() > 1:
 		c.since, c.backlog = now, backlog
 		return probeSpeed
 	case over:
-		c.probed, c.probes = 0, 0
+		c.probing, c.probes = false, 0
 		l.queue.Relax(now)
 	}
 	return 0
 }
 
+// heldUp is the share of their time that a group's requests have lately spent in
+// dependencies that limit their own load.
+type heldUp float64
+
+// mostly reports whether timeouts and a lack of capacity are those dependencies'.
+// Of one request it cannot be known until it ends.
+func (h heldUp) mostly() bool { return h > 0.75 }
+
 // ownLatency is a request's latency without the queueing in dependencies that
 // limit their own load. They know their capacity and see all their callers, so a
 // second limit here would only hide the demand from them.
 func (r *Request) ownLatency(held time.Duration) time.Duration {
+	if share := &r.group.load.heldUp; held > timerNoise {
+		*share += (heldUp(min(r.HeldUp, held))/heldUp(held) - *share) / recentSamples
+	}
 	if r.HeldUp == 0 || !r.route.baseline.known() {
 		return held
 	}

@@ -338,7 +338,7 @@ func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
 	held := max(now.Sub(r.started), 0)
 	r.route.busy += held * time.Duration(r.weight)
 	r.group.tenants.add(r.tenant, float32(held.Seconds())-r.charged[slots])
-	held, r.group.load.heldUp = r.ownLatency(held), r.group.load.heldUp || r.HeldUp > 0
+	held = r.ownLatency(held)
 	switch base := &r.route.baseline; {
 	case outcome == Succeeded, outcome == Declined && held >= base.mean/2:
 		r.group.answered(now, r, held, e.enforcing())
@@ -357,7 +357,9 @@ func (e *Engine) lose(now time.Time, r *Request) {
 	if r.Waited >= now.Sub(r.started)/2 && r.Waited > 0 {
 		r.lane.queue.Lose()
 	}
-	r.group.timedOut(now, r, e.enforcing())
+	if !r.group.load.heldUp.mostly() {
+		r.group.timedOut(now, r, e.enforcing())
+	}
 }
 
 // Tick does what depends on time alone. Call it every [TickEvery], and at once

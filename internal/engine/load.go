@@ -11,7 +11,7 @@ type load struct {
 	capacityAge               time.Duration // since the group was last full
 	ratio                     float64
 	swamped                   bool // it is overloaded although nothing is refused
-	heldUp                    bool // a request has waited for an overloaded dependency since the last update
+	heldUp                    heldUp
 }
 
 // offer counts demand. Retries are an effect of the overload: more capacity
@@ -36,12 +36,11 @@ func (l *load) update(elapsed time.Duration, cpuUse float64, standing, swamped b
 	switch {
 	case standing || swamped:
 		l.capacity, l.capacityAge, l.ratio = l.served, 0, 1
-	case l.served > l.capacity || l.capacityAge >= capacityMemory || l.heldUp:
+	case l.served > l.capacity || l.capacityAge >= capacityMemory || l.heldUp.mostly():
 		l.capacity = 0 // what was seen was a stall or a dependency's capacity, or is too old to believe
 	case l.capacity > 0:
 		l.ratio = max(l.ratio, l.served/l.capacity)
 	}
-	l.heldUp = false
 	if l.offered > l.served && l.ratio > 0 {
 		l.ratio = min(l.ratio*l.offered/l.served, maxLoad)
 	}

@@ -298,7 +298,7 @@ func (e *Engine) dequeued(now time.Time, r *Request) {
 }
 
 func (e *Engine) sheds(l *lane) bool {
-	return (l.queue.Mode() == lifo.Shedding || l.cohorts.holds()) && l.cohorts.probed == 0 && e.settings.MaxWait == 0
+	return (l.queue.Mode() == lifo.Shedding || l.cohorts.holds()) && !l.cohorts.probing && e.settings.MaxWait == 0
 }
 
 // laneLatency is the time by which a lane's waits are judged: its latency, or a

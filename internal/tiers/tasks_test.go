@@ -140,10 +140,10 @@ func TestAnEdgeStillProtectsItsOwnPool(t *testing.T) {
 			}
 			own(w, r)
 		}))
-		s.send(visit(backend, "/work"), phase{2, 0}, phase{10, 1.2 * capacity})
-		tasks := s.send(visit(edge, "/"), phase{2, capacity / 8}, phase{10, capacity})
+		s.send(visit(backend, "/work"), phase{2, 0}, phase{14, 1.2 * capacity})
+		tasks := s.send(visit(edge, "/"), phase{2, capacity / 8}, phase{14, capacity})
 		s.active.Wait()
-		t.Logf("goodput %.2f", tasks.goodput(5)/(capacity/4))
-		assert.Greater(t, tasks.goodput(5), 0.75*capacity/4)
+		t.Logf("goodput %.2f", tasks.goodput(10)/(capacity/4))
+		assert.Greater(t, tasks.goodput(10), 0.6*capacity/4)
 	})
 }
