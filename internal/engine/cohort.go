@@ -27,8 +27,8 @@ const (
 	// during a probe, and once nobody has waited for that long.
 	probeSpeed = 2
 	idleSpeed  = 16
-	// The time between probes starts at two memories, and doubles to 16.
-	maxProbeDoublings = 4
+	// The time between probes, in memories, doubles from the first to the last.
+	firstProbe, lastProbe = 4, 16
 	// A lane goes back to newest first when no request has brought a cohort for this long.
 	lapseMemories = 4
 	// minShare of the cohorts is never cut off. The demand is estimated from them.
@@ -111,6 +111,9 @@ func (e *Engine) advertise(r *Request, l *lane) priority.Cohort {
 
 // next returns the waiter whose turn it is.
 func (l *lane) next() *Request {
+	if l.cohorts.probing && l.cohorts.cutoff() == 1 {
+		return l.queue.Oldest().Value // so that no long wait is left over to turn the lane round again
+	}
 	best := l.queue.Next()
 	if l.cohorts.ranked && l.queue.Standing() {
 		for entry, n := best.Older(), 1; entry != nil && n < cohortScan; entry, n = entry.Older(), n+1 {
@@ -197,7 +200,7 @@ func (l *lane) reviewCohorts(now time.Time, elapsed time.Duration) {
 		speed += l.probeCutoff(now, memory)
 	case c.cutoff() == 1 && now.Sub(c.since) < memory:
 		c.since = now
-	case c.cutoff() == 1, now.Sub(c.since) > memory<<min(c.probes+1, maxProbeDoublings):
+	case c.cutoff() == 1, now.Sub(c.since) > min(firstProbe<<c.probes, lastProbe)*memory:
 		c.probing, c.before, c.since, c.backlog = true, c.withheld, now, float64(l.queue.Len())
 	}
 	c.scale(speed * float64(elapsed) / float64(memory))
@@ -214,7 +217,7 @@ func (l *lane) probeCutoff(now time.Time, memory time.Duration) (speed float64) 
 	switch over := c.cutoff() == 1 && now.Sub(c.since) > memory; {
 	case backlog > minBacklog+min(c.rate*l.queue.Patience().Seconds(), starts)/2, over && backlog > c.backlog+chance*math.Sqrt(2*starts):
 		c.withheld, c.probing, c.since = c.before, false, now
-		c.probes++
+		c.probes = min(c.probes+1, lastProbe)
 	case c.cutoff() > 1:
 		c.since, c.backlog = now, backlog
 		return probeSpeed
