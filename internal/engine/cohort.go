@@ -200,7 +200,7 @@ func (l *lane) reviewCohorts(now time.Time, elapsed time.Duration) {
 		speed += l.probeCutoff(now, memory)
 	case c.cutoff() == 1 && now.Sub(c.since) < memory:
 		c.since = now
-	case c.cutoff() == 1, now.Sub(c.since) > min(firstProbe<<c.probes, lastProbe)*memory:
+	case c.cutoff() == 1, now.Sub(c.since) > time.Duration(min(firstProbe<<c.probes, lastProbe))*memory:
 		c.probing, c.before, c.since, c.backlog = true, c.withheld, now, float64(l.queue.Len())
 	}
 	c.scale(speed * float64(elapsed) / float64(memory))
