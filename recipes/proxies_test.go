@@ -85,6 +85,7 @@ func put(t *testing.T, url string) (*http.Response, string) {
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, url, nil)
 	require.NoError(t, err)
 	request.Header.Set("X-Request-Priority", "critical")
+	request.Header.Set("X-Request-Cohort", "1000")
 	request.Header.Set("X-Request-Attempt", "2")
 	request.Header.Set("X-Request-Start", "forged")
 	response, err := http.DefaultClient.Do(request)
@@ -108,7 +109,7 @@ func TestProxiesStampRequestsAndPassRefusalsOn(t *testing.T) {
 			ctrl := servetest.Controller(t, 0)
 			service := behindProxy(ctrl, func(w http.ResponseWriter, r *http.Request) {
 				_, stamped := deadline.ParseAge(r.Header.Get("X-Request-Start"), time.Now())
-				fmt.Fprint(w, priority.FromContext(r.Context()), " ", stamped)
+				fmt.Fprint(w, priority.FromContext(r.Context()), " ", stamped, r.Header.Get("X-Request-Cohort"))
 			})
 			url := p.start(t, service, service)
 

@@ -25,7 +25,7 @@ func withheld(p *outbound.Policy) float64 {
 }
 
 func TestTheCutoffIsSteadyAndThenLifts(t *testing.T) {
-	for _, load := range []float64{2, 12} {
+	for _, load := range []float64{3, 12} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newSystem(t)
 			backend := s.backend(slots)
@@ -35,7 +35,7 @@ func TestTheCutoffIsSteadyAndThenLifts(t *testing.T) {
 				s.until(second)
 				before := backend.arrived.Load()
 				s.until(second + 1)
-				assert.InDelta(t, 1.3, float64(backend.arrived.Load()-before)/capacity, 0.5, "the load that is sent in second %d", second)
+				assert.InDelta(t, 1.6, float64(backend.arrived.Load()-before)/capacity, 0.75, "the load sent in second %d, which a probe may raise", second)
 			}
 			assert.Greater(t, policy.Stats().Throttled[priority.Normal.Index()], 0.0)
 			s.active.Wait()

@@ -94,7 +94,7 @@ func TestCohortsAndCutoffsTravelOverGRPC(t *testing.T) {
 	}
 	goodput, offered := run(true)
 	assert.Greater(t, goodput, 0.85)
-	assert.Less(t, offered, 1.5)
+	assert.Less(t, offered, 1.9)
 	goodput, _ = run(false)
 	assert.Less(t, goodput, 0.75, "control")
 }

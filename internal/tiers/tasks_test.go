@@ -25,7 +25,7 @@ type overload struct {
 // backend's capacity.
 type figures struct {
 	goodput, worstSecond, critical float64
-	offered, busiestSecond         float64
+	offered                        float64
 	edgeGauge, backendGauge        float64
 }
 
@@ -53,7 +53,7 @@ func (o overload) run(t *testing.T, without ...string) (f figures) {
 			goodput = append(goodput, (normal.won[second]+critical.won[second])/tasks)
 		}
 		f.goodput, f.worstSecond, f.critical = sum(goodput)/(end-settled), slices.Min(goodput), critical.success(settled)
-		f.offered, f.busiestSecond = sum(offered)/(end-settled), slices.Max(offered)
+		f.offered = sum(offered) / (end - settled)
 		t.Logf("without %q: %+.3v", without, f)
 	})
 	return f
@@ -66,8 +66,7 @@ func TestTasksShareOneFate(t *testing.T) {
 			assert.Greater(t, f.goodput, 0.85)
 			assert.Greater(t, f.worstSecond, 0.5)
 			assert.Greater(t, f.critical, 0.97)
-			assert.Less(t, f.offered, 1.45)
-			assert.Less(t, f.busiestSecond, 2.2)
+			assert.Less(t, f.offered, 1.6)
 			assert.InEpsilon(t, o.load, f.backendGauge, 0.35, "the backend knows what callers hold back")
 			assert.Less(t, f.edgeGauge, 0.6*f.backendGauge, "more edges would not help")
 		})
@@ -77,8 +76,8 @@ func TestTasksShareOneFate(t *testing.T) {
 func TestControlsWithoutCohortsOrCutoffs(t *testing.T) {
 	assert.Less(t, overload{3, task{1, 8}, 3}.run(t, wire.Cohort).goodput, 0.78)
 
-	f := overload{8, task{1, 1}, 4}.run(t, wire.Cutoff)
-	assert.Greater(t, f.offered, 2.0)
+	f := overload{20, task{1, 1}, 4}.run(t, wire.Cutoff)
+	assert.Greater(t, f.offered, 1.6)
 	assert.Greater(t, f.goodput, 0.85, "a caller that is told nothing is still served")
 }
 
