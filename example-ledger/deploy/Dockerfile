@@ -2,10 +2,10 @@
 #   docker build -f example-ledger/deploy/Dockerfile -t example-ledger:1 .
 FROM golang:1.26 AS build
 WORKDIR /src
-COPY go.mod go.sum ./
-RUN go mod download
+# go.work builds the ledger with the library beside it.
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -o /out/example-ledger ./example-ledger && mkdir /out/data
+RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
+    CGO_ENABLED=0 go build -trimpath -o /out/example-ledger ./example-ledger && mkdir /out/data
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -2,12 +2,11 @@ module github.com/headgate-go/headgate/loadtest/peers
 
 go 1.26.0
 
-replace github.com/headgate-go/headgate => ../..
-
 require (
 	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/go-kratos/aegis v0.2.0
 	github.com/headgate-go/headgate v0.0.0
+	github.com/headgate-go/headgate/loadtest v0.0.0-20270102174049-ce1d458b4bde
 	github.com/platinummonkey/go-concurrency-limits v1.0.2
 	github.com/prometheus/client_golang v1.25.0
 	github.com/stretchr/testify v1.12.1
@@ -58,6 +57,12 @@ require (
 	go.uber.org/automaxprocs v1.6.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/image v0.30.0 // indirect
-	golang.org/x/net v0.61.0 // indirect
+	golang.org/x/net v0.63.0 // indirect
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260904194346-d0f1323225a4 // indirect
+)
+
+replace (
+	github.com/headgate-go/headgate => ../..
+	github.com/headgate-go/headgate/example-ledger => ../../example-ledger
+	github.com/headgate-go/headgate/loadtest => ..
 )
