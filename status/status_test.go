@@ -140,6 +140,11 @@ func TestSummary(t *testing.T) {
 				Routes: []admission.RouteStats{{Name: "ping", Memory: 1 << 20}, {Name: "export", Memory: 360 << 20}}},
 			last: refusing(priority.Normal, admission.Memory),
 		},
+		"because memory is short (127 of 256 MiB in use);": {
+			stats: stats{Memory: shed.MemoryReading{Live: 127 << 20, Allowance: 256 << 20}, MemoryShort: true,
+				Routes: []admission.RouteStats{{Name: "ping", Memory: 3 << 20}}},
+			last: refusing(priority.Normal, admission.Memory),
+		},
 		"memory is nearly full (95% of the allowance), but requests are not the cause": {
 			stats: stats{InFlight: 1, Memory: shed.MemoryReading{Live: 95, Allowance: 100}},
 		},

@@ -145,7 +145,8 @@ func memoryShortage(s *admission.Stats) string {
 			largest = r
 		}
 	}
-	if largest.Name != "" && largest.Memory >= mib {
+	// While the hungry route is held back, the largest may be one that holds little.
+	if largest.Name != "" && largest.Memory >= max(mib, s.Memory.Live/10) {
 		text += fmt.Sprintf(", about %d of them for route %.60q", min(largest.Memory, s.Memory.Live)/mib, largest.Name)
 	}
 	return text + ")"
