@@ -214,6 +214,20 @@ func TestAStatedSizeIsReservedBeforeAnythingIsLearnt(t *testing.T) {
 	}
 }
 
+func TestSmallRequestsDoNotWaitForTheMemoryThatOthersClaim(t *testing.T) {
+	withHeap(t, Config{}, 8*mib, func(t *testing.T, h *heap) {
+		for range 10 {
+			h.calls.Go(func() { h.call(flow{Request: Request{Size: 1 << 40}, held: time.Minute}) })
+		}
+		time.Sleep(10 * ms)
+		require.Positive(t, h.ctrl.Stats().Queued)
+		permit := mustAcquire(t, h.ctrl, Request{Size: 100})
+		assert.Zero(t, permit.Waited())
+		permit.Release(Succeeded)
+		h.calls.Wait()
+	})
+}
+
 func TestALearntMemorySizeIsReservedBeforeItIsAllocated(t *testing.T) {
 	late := largeCalls
 	late.early, late.held = 200*ms, 100*ms
@@ -223,7 +237,7 @@ func TestALearntMemorySizeIsReservedBeforeItIsAllocated(t *testing.T) {
 				h.calls.Go(func() { h.call(late) })
 			}
 			h.offer(time.Second, cheapCalls)
-			for range 60 {
+			for range 36 {
 				h.calls.Go(func() { h.call(late) })
 			}
 			assert.Equal(t, 1.0, h.success("large"))

@@ -86,7 +86,7 @@ func newMemoryMeter(root fs.FS, readRuntime func() runtimeMemory) *MemoryMeter {
 // milliseconds: it reads a cgroup's use every 100 ms and its limit every second.
 //
 // If allowance is above zero it replaces the detected one, and only the Go
-// runtime's memory is measured against it.
+// runtime's memory is measured against it. [math.MaxInt64] stands for none.
 //
 // Inside a [testing/synctest] bubble the reading is zero, with no allowance.
 func (m *MemoryMeter) Sample(now time.Time, allowance int64) MemoryReading {
@@ -95,6 +95,9 @@ func (m *MemoryMeter) Sample(now time.Time, allowance int64) MemoryReading {
 	}
 	own := m.readRuntime()
 	reading := MemoryReading{Live: own.live, Held: own.held, Collections: own.collections}
+	if allowance == math.MaxInt64 {
+		return reading
+	}
 	if allowance > 0 {
 		reading.Allowance, reading.AllowanceSource = allowance, "configured"
 		reading.GarbageCounts = own.limit > allowance

@@ -67,6 +67,7 @@ func TestMemoryIsMeasuredAgainstTheTightestLimit(t *testing.T) {
 		"GOMEMLIMIT is lower":     {"0::/\n", v2Mount, container(130, 0), 460 * mib, 0, reading(460, "GOMEMLIMIT", 0)},
 		"GOMEMLIMIT has room":     {"0::/\n", v2Mount, container(220, 0), 460 * mib, 0, reading(512, "cgroup v2 limit", 100)},
 		"configured":              {"0::/\n", v2Mount, container(220, 0), 460 * mib, 900 * mib, reading(900, "configured", 0)},
+		"turned off":              {"0::/\n", v2Mount, container(220, 0), 460 * mib, math.MaxInt64, reading(0, "", 0)},
 		"v2, memory.high": {"0::/\n", v2Mount, files{cg + "memory.max": inMiB(512), cg + "memory.high": inMiB(400), cg + "memory.stat": v2Stat(120, 0)},
 			0, 0, reading(400, "cgroup v2 limit", 0)},
 		"v2, a parent that a sibling fills": {"0::/pod/app\n", v2Mount, files{

@@ -156,10 +156,11 @@ func (m *memory) move(r *Request, from, to Phase) {
 
 func (m *memory) room() float64 { return max(m.Allowance-m.base-m.queued, minRoom*m.Allowance) }
 
-// hungry reports whether holding the request's route back would free much memory.
+// hungry reports whether holding back such requests would free much memory. A small
+// one does not pay for the large stated sizes of others on its route.
 func (m *memory) hungry(r *Request) bool {
-	d := r.memory
-	return d.footprint != nil && m.Allowance > 0 && d.footprint.total()+d.bytes() > negligible*m.room()
+	f, stated := r.memory.footprint, float64(r.memory.stated)
+	return f != nil && m.Allowance > 0 && f.of(f[0].units+1, f[1].units*min(stated, 1)+stated) > negligible*m.room()
 }
 
 // fits reports whether there is memory for the request. However large it is, it
@@ -232,10 +233,14 @@ func (e *Engine) SetMemory(now time.Time, use MemoryUse) (collect bool) {
 	case m.learnt.IsZero():
 		m.learnt, m.base, m.excess, m.leastHeld = now, use.Live-m.queued, 0, use.Held
 	case collected:
-		if m.learn(now); m.short {
+		holding := m.short && e.enforcing()
+		if m.learn(now, holding); holding {
 			m.drain.step(now, m.excess)
 		}
 		m.learnt, m.lastRequests, m.leastHeld = now, m.requests, use.Held
+	}
+	if !e.enforcing() {
+		m.drain.from = 0
 	}
 	e.reportMemory(now)
 
@@ -244,8 +249,9 @@ func (e *Engine) SetMemory(now time.Time, use MemoryUse) (collect bool) {
 	return e.enforcing() && (now.Sub(m.lastShort) <= 2*TickEvery || filling && (use.GarbageCounts || m.requests > headroom*m.lastRequests+minLimit))
 }
 
-// learn corrects the base and the sizes after a collection.
-func (m *memory) learn(now time.Time) {
+// learn corrects the base and the sizes after a collection. Holding says that
+// requests are being held back.
+func (m *memory) learn(now time.Time, holding bool) {
 	var explained, weights float64
 	for _, t := range m.terms {
 		explained, weights = explained+t.bytes*t.units, weights+m.weight(t)
@@ -258,16 +264,16 @@ func (m *memory) learn(now time.Time) {
 	// A collection also counts the requests that ended while it ran. So if they
 	// have gone and their memory has not, the next one must confirm that.
 	left := m.working < m.excess/2 && growth > -m.excess/4
-	if m.doubtful = m.short && left && !m.doubtful; m.doubtful {
+	if m.doubtful = holding && left && !m.doubtful; m.doubtful {
 		return
 	}
 	switch idle := m.requests == 0 || m.working < m.excess/8 && growth <= m.excess; {
-	case idle && m.short: // the requests have gone; they held only what went with them
+	case idle && holding: // the requests have gone; they held only what went with them
 		kept = min((max(-growth, 0)+minKept*LargeRequest)/(m.excess+LargeRequest), 1)
 		fallthrough
 	case idle:
 		m.base = live - explained
-	case !m.short:
+	case !holding:
 		m.base += min(m.excess, live-m.base) * faded
 	}
 	m.base = max(min(m.base, live), 0)
@@ -277,7 +283,7 @@ func (m *memory) learn(now time.Time) {
 			t.bytes = max(t.bytes+(m.excess-explained)*m.weight(t)/weights/t.units, 0)
 		}
 		t.bytes, t.peak, t.reserved = t.bytes*kept, t.peak*kept, t.reserved*kept
-		if !m.short { // a generous size costs nothing yet
+		if !holding { // a generous size costs nothing yet
 			t.reserved -= (t.reserved - t.bytes) * faded
 			t.peak = t.reserved
 		} else {
