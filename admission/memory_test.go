@@ -234,9 +234,8 @@ func TestALearntMemorySizeIsReservedBeforeItIsAllocated(t *testing.T) {
 	for _, learnt := range []bool{false, true} {
 		withHeap(t, Config{}, 8*mib, func(t *testing.T, h *heap) {
 			if learnt {
-				h.calls.Go(func() { h.call(late) })
+				h.call(late)
 			}
-			h.offer(time.Second, cheapCalls)
 			for range 36 {
 				h.calls.Go(func() { h.call(late) })
 			}
