@@ -37,7 +37,8 @@ func (c *Controller) supervise() {
 	timer := time.NewTimer(engine.TickEvery)
 	defer timer.Stop()
 	var measured, weighed, next time.Time
-	for poll, running := false, true; ; {
+	var poll, running bool
+	for {
 		if now := time.Now(); now.Sub(measured) >= readCPUEvery {
 			c.measureCPU(now)
 			measured = now
