@@ -8,6 +8,7 @@
 //	go run . -rows extra                           # TLS, vegeta, the highest overload survived, ...
 //	go run . -from all.jsonl -format markdown
 //	go test -run '^$' -bench AdmitRelease -cpu 1,2 # row 14
+//	go test -run '^$' -bench 'Tasks|Deep'          # rows 30 and 32, which compare callers
 //
 // The exit status is 0 if no target was missed, 99 if one was, 1 for an error and
 // 2 for a bad flag.
