@@ -126,6 +126,11 @@ func (r *run) cutoffLocked() *cutoff {
 	return r.policy.cutoffs.entries[cutoffKey{r.target, r.level.Index()}]
 }
 
+// limiting reports whether the dependency has lately said that it limits its load.
+func (p *Policy) limiting(now time.Time) bool {
+	return now.Sub(time.Unix(0, p.lastCutoff.Load())).Abs() < cutoffLife
+}
+
 // hearCutoff learns from an attempt. One that was given up says nothing, but has
 // probably waited in the queue that other answers have told of.
 func (r *run) hearCutoff(a *attempt) {
@@ -135,7 +140,7 @@ func (r *run) hearCutoff(a *attempt) {
 		r.heldUp = true
 		p.lastCutoff.Store(a.end.UnixNano())
 	case a.result.Outcome != Answered:
-		r.heldUp = r.heldUp || ((a.result.OutOfTime || a.canceled) && a.end.Sub(time.Unix(0, p.lastCutoff.Load())).Abs() < cutoffLife)
+		r.heldUp = r.heldUp || ((a.result.OutOfTime || a.canceled) && p.limiting(a.end))
 		return
 	}
 	// Retries wait in a queue of their own, whose cut-off says nothing of first attempts.

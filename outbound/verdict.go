@@ -49,6 +49,10 @@ func (c *callInfo) judgeLocked(a *attempt) verdict {
 	case result.Stream && a.end.Sub(a.start) > breakerWindow:
 		// A restart ends all subscriptions at once, and says nothing of new calls.
 		return inconclusive
+	case result.OutOfTime && c.policy.limiting(a.end):
+		// A sudden overload times out a whole queue before the dependency begins to
+		// refuse. An open breaker would then fail the priorities that it still serves.
+		return inconclusive
 	case result.OutOfTime && !c.timeoutIsFaultLocked(a):
 		return inconclusive
 	case result.OutOfTime && a.allowed < c.timeouts.attempt && c.policy.lastAnswer.After(a.start):

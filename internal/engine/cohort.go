@@ -101,7 +101,7 @@ func (l *lane) cutsOff(now time.Time, r *Request) bool {
 // tell one tenant's calls from another's, so their cut-offs stay here.
 func (e *Engine) advertise(r *Request, l *lane) priority.Cohort {
 	switch {
-	case !e.enforcing() || (!r.route.limited && !e.pacer.on && e.settings.MaxConcurrency == 0):
+	case !e.enforcing() || (!r.route.limited && !e.pacer.on && r.group.waiting == 0):
 		return 0
 	case r.tenant != mark{}:
 		return 1
