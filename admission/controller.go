@@ -22,6 +22,7 @@ type Controller struct {
 	named    atomic.Pointer[map[string]*group] // replaced, never changed
 	mode     atomic.Uint32
 	strained atomic.Bool
+	pacing   atomic.Bool
 	cpuSheds atomic.Bool
 
 	woken          atomic.Int32 // waiters that have their answer, and have yet to run

@@ -139,6 +139,7 @@ func (c *Controller) publishLocked() {
 	}
 	store(&c.cpuSheds, sheds)
 	store(&c.strained, strained)
+	store(&c.pacing, c.engine.Pacing() && c.config.Mode == Enforce)
 }
 
 // syncLocked closes the fast path as soon as the engine needs to see every request.

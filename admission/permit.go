@@ -89,7 +89,13 @@ func (p Permit) Waited() time.Duration { return p.waited }
 // Cutoff returns the lowest cohort that requests like this one needed when it
 // arrived, for a transport to pass to the caller. It is 1 if they are limited but
 // no cohort is cut off, and 0 if they are not limited.
-func (p Permit) Cutoff() priority.Cohort { return p.cutoff }
+func (p Permit) Cutoff() priority.Cohort {
+	// The requests that began a flood may be the only ones to be answered for a while.
+	if p.cutoff == 0 && p.record != nil && p.record.group.ctrl.pacing.Load() {
+		return 1
+	}
+	return p.cutoff
+}
 
 // HeldUp says, before Release, how long the request has waited for dependencies
 // that were limiting their own load. Their queues then do not count as a reason

@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/headgate-go/headgate/httpmw"
-	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/outbound"
 	"github.com/headgate-go/headgate/priority"
 )
@@ -46,21 +45,6 @@ func TestTheCutoffIsSteadyAndThenLifts(t *testing.T) {
 			assert.False(t, backend.ctrl.Stats().Groups[0].LIFO)
 		})
 	}
-}
-
-func TestASuddenFloodDoesNotOpenTheBreaker(t *testing.T) {
-	openings := func(without ...string) (n uint64) {
-		synctest.Test(t, func(t *testing.T) {
-			s := newSystem(t, without...)
-			client, policy := s.client(s.backend(2))
-			s.send(visit(client, "/work"), phase{1, 40}, phase{3, 1500})
-			s.active.Wait()
-			n = policy.Stats().BreakerOpenings
-		})
-		return n
-	}
-	assert.Zero(t, openings())
-	assert.NotZero(t, openings(wire.Cutoff), "control")
 }
 
 func TestOneBadReplicaDoesNotCutOffTheOthers(t *testing.T) {

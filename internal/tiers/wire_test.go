@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -119,4 +120,33 @@ func TestWhoHeedsACutoff(t *testing.T) {
 			assert.Zero(t, policy.Stats().Throttled, "it lapses")
 		})
 	}
+}
+
+// queue answers one call in five, and lets the others time out.
+type queue struct {
+	calls  atomic.Int64
+	header http.Header
+}
+
+func (q *queue) RoundTrip(r *http.Request) (*http.Response, error) {
+	if q.calls.Add(1)%5 != 1 {
+		<-r.Context().Done()
+		return nil, r.Context().Err()
+	}
+	return &http.Response{StatusCode: http.StatusOK, Header: q.header.Clone(), Body: http.NoBody}, nil
+}
+
+func TestTimeoutsInALimitingDependencyDoNotOpenTheBreaker(t *testing.T) {
+	openings := func(header http.Header) (n uint64) {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSystem(t)
+			client, policy := s.client(&queue{header: header})
+			s.send(visit(client, "/"), phase{4, 200})
+			s.active.Wait()
+			n = policy.Stats().BreakerOpenings
+		})
+		return n
+	}
+	assert.Zero(t, openings(http.Header{wire.Cutoff: {"1"}}))
+	assert.NotZero(t, openings(http.Header{}), "control")
 }
