@@ -24,6 +24,7 @@ import (
 
 	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/grpcmw"
+	"github.com/headgate-go/headgate/outbound"
 	"github.com/headgate-go/headgate/recipes"
 )
 
@@ -114,6 +115,11 @@ func (c cluster) start(tb testing.TB) (grpc_testing.TestServiceClient, []*replic
 // offer sends calls that wait a second, and returns the share that succeeds of
 // those sent after the time to settle.
 func offer(client grpc_testing.TestServiceClient, rate float64, settle, measure time.Duration) float64 {
+	return offerTasks(client, 1, rate, settle, measure)
+}
+
+// offerTasks is offer for tasks of so many reads, one after another.
+func offerTasks(client grpc_testing.TestServiceClient, reads int, rate float64, settle, measure time.Duration) float64 {
 	var calls sync.WaitGroup
 	var sent, succeeded atomic.Int32
 	random, start := rand.New(rand.NewPCG(1, 1)), time.Now()
@@ -123,7 +129,11 @@ func offer(client grpc_testing.TestServiceClient, rate float64, settle, measure 
 		calls.Go(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 			defer cancel()
-			if _, err := client.EmptyCall(ctx, new(grpc_testing.Empty)); counts {
+			var err error
+			for i := 0; i < reads && err == nil; i++ {
+				_, err = client.EmptyCall(ctx, new(grpc_testing.Empty), grpcmw.WithEffect(outbound.Read))
+			}
+			if counts {
 				if sent.Add(1); err == nil {
 					succeeded.Add(1)
 				}
@@ -177,4 +187,30 @@ func TestAFrozenReplicaIsDropped(t *testing.T) {
 	assert.Less(t, success(balancer(`{"weighted_round_robin": {}}`), 12*time.Second), 0.9, "control")
 	assert.GreaterOrEqual(t, success(recipes.BalancedDialOptions(), 12*time.Second), 0.99)
 	assert.Greater(t, success(balancer(`{"least_request_experimental": {"choiceCount": 10}}`), 0), 0.9, "from the first instant")
+}
+
+// Tasks of four reads within a second, while one replica of three is frozen.
+func TestTasksBesideAFrozenReplica(t *testing.T) {
+	success := func(options []grpc.DialOption, withPolicy bool, after time.Duration) (share float64) {
+		synctest.Test(t, func(t *testing.T) {
+			if withPolicy {
+				policy, err := outbound.New(outbound.Config{Internal: true, Logger: slog.New(slog.DiscardHandler)})
+				require.NoError(t, err)
+				options = append(grpcmw.DialOptions(policy), options...)
+			}
+			client, replicas := cluster{slots: []int{20, 20, 20}, loadReports: true, options: options}.start(t)
+			offerTasks(client, 4, 90, 0, 4*time.Second)
+			replicas[0].frozen.Store(true)
+			share = offerTasks(client, 4, 90, after, 10*time.Second)
+		})
+		return share
+	}
+	roundRobin, leastRequest := balancer(`{"round_robin": {}}`), balancer(`{"least_request_experimental": {"choiceCount": 10}}`)
+	bare, guarded := success(roundRobin, false, 0), success(roundRobin, true, 0)
+	early, late := success(recipes.BalancedDialOptions(), true, 0), success(recipes.BalancedDialOptions(), true, 12*time.Second)
+	least := success(leastRequest, true, 0)
+	t.Logf("round robin: %.3f bare, %.3f with a policy; the recipe: %.3f in the first 10 s, %.3f after 12 s; least request: %.3f", bare, guarded, early, late, least)
+	assert.Greater(t, guarded, bare)
+	assert.GreaterOrEqual(t, late, 0.99)
+	assert.Greater(t, least, 0.95)
 }
