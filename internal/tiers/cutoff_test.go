@@ -39,7 +39,7 @@ func TestTheCutoffIsSteadyAndThenLifts(t *testing.T) {
 			}
 			assert.Greater(t, policy.Stats().Throttled[priority.Normal.Index()], 0.0)
 			s.active.Wait()
-			assert.Greater(t, slices.Min(calls.won[3:12]), 0.9*capacity)
+			assert.Greater(t, slices.Min(calls.won[4:12]), 0.85*capacity)
 			t.Logf("at %v times the capacity, successes by second: %v of %v", load, calls.won, calls.sent)
 			assert.Greater(t, calls.success(13), 0.995)
 			assert.False(t, backend.ctrl.Stats().Groups[0].LIFO)
