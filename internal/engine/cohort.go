@@ -27,6 +27,8 @@ const (
 	// during a probe, and once nobody has waited for that long.
 	probeSpeed = 2
 	idleSpeed  = 16
+	// A probe that loses this share of one memory's starts has found an overload.
+	probeLoss = 1.0 / 16
 	// The time between probes, in memories, doubles from the first to the last.
 	firstProbe, lastProbe = 4, 16
 	// A lane goes back to newest first when no request has brought a cohort for this long.
@@ -49,6 +51,8 @@ type cohorts struct {
 	// withheld is the share of the cohorts that lie below the cut-off.
 	withheld float64
 	probing  bool
+	passed   bool      // the probe found no overload, and the oldest waiters are being served
+	lost     float64   // waiters, since the probe began
 	before   float64   // withheld, when the probe began
 	backlog  float64   // when the probe had lifted the cut-off
 	probes   int       // that have found an overload
@@ -111,7 +115,7 @@ func (e *Engine) advertise(r *Request, l *lane) priority.Cohort {
 
 // next returns the waiter whose turn it is.
 func (l *lane) next() *Request {
-	if l.cohorts.probing && l.cohorts.cutoff() == 1 {
+	if l.cohorts.passed {
 		return l.queue.Oldest().Value // so that no long wait is left over to turn the lane round again
 	}
 	best := l.queue.Next()
@@ -163,7 +167,8 @@ func (l *lane) started(credit float64) {
 // lostCohort raises the cut-off for a request that a shedding lane has lost. It
 // never passes that request's cohort, which may be all of the load.
 func (e *Engine) lostCohort(r *Request, l *lane) {
-	if c := &l.cohorts; c.ranked && e.sheds(l) && r.cohort > c.cutoff() {
+	c := &l.cohorts
+	if c.lost++; c.ranked && e.sheds(l) && r.cohort > c.cutoff() {
 		c.scale(-1 / l.recentStarts())
 		c.withheld = min(c.withheld, (float64(r.cohort)-0.5)/float64(priority.MaxCohort))
 	}
@@ -201,7 +206,7 @@ func (l *lane) reviewCohorts(now time.Time, elapsed time.Duration) {
 	case c.cutoff() == 1 && now.Sub(c.since) < memory:
 		c.since = now
 	case c.cutoff() == 1, now.Sub(c.since) > time.Duration(min(firstProbe<<c.probes, lastProbe))*memory:
-		c.probing, c.before, c.since, c.backlog = true, c.withheld, now, float64(l.queue.Len())
+		c.probing, c.before, c.since, c.backlog, c.lost = true, c.withheld, now, float64(l.queue.Len()), 0
 	}
 	c.scale(speed * float64(elapsed) / float64(memory))
 }
@@ -209,21 +214,27 @@ func (l *lane) reviewCohorts(now time.Time, elapsed time.Duration) {
 // probeCutoff returns the speed at which a probe lowers the cut-off, or ends it.
 //
 // A refused worker sends its next call at once, so a fixed number of them look
-// like an overload at any cut-off. A probe therefore lets everyone wait, and lowers
-// the cut-off. An overload soon builds a long backlog, and workers cannot.
+// like an overload at any cut-off. A probe therefore lets everyone wait, lowers the
+// cut-off, and leaves it off for one memory. An overload builds a backlog or loses
+// callers in that time, and workers do not.
 func (l *lane) probeCutoff(now time.Time, memory time.Duration) (speed float64) {
 	c, backlog := &l.cohorts, float64(l.queue.Len())
-	starts := c.rate * memory.Seconds()
-	switch over := c.cutoff() == 1 && now.Sub(c.since) > memory; {
-	case backlog > minBacklog+min(c.rate*l.queue.Patience().Seconds(), starts)/2, over && backlog > c.backlog+chance*math.Sqrt(2*starts):
+	starts, lifted := c.rate*memory.Seconds(), now.Sub(c.since)
+	long := backlog > minBacklog+min(c.rate*l.queue.Patience().Seconds(), starts)/2
+	grown := lifted > memory && backlog > c.backlog+chance*math.Sqrt(2*starts)
+	switch {
+	case c.passed && lifted > memory+memory/2:
+		c.probing, c.passed, c.probes = false, false, 0
+		l.queue.Relax(now)
+	case c.passed:
+	case long, grown, c.lost > minBacklog+starts*probeLoss:
 		c.withheld, c.probing, c.since = c.before, false, now
 		c.probes = min(c.probes+1, lastProbe)
 	case c.cutoff() > 1:
 		c.since, c.backlog = now, backlog
 		return probeSpeed
-	case over:
-		c.probing, c.probes = false, 0
-		l.queue.Relax(now)
+	default:
+		c.passed = lifted > memory
 	}
 	return 0
 }

@@ -60,7 +60,7 @@ func (o overload) run(t *testing.T, without ...string) (f figures) {
 }
 
 func TestTasksShareOneFate(t *testing.T) {
-	for _, o := range []overload{{1, task{1, 1}, 4}, {8, task{4, 1}, 3}, {3, task{1, 4}, 2}, {3, task{1, 8}, 3}} {
+	for _, o := range []overload{{1, task{1, 1}, 4}, {3, task{4, 1}, 2}, {8, task{4, 1}, 3}, {3, task{1, 4}, 2}, {3, task{1, 8}, 3}} {
 		t.Run(fmt.Sprintf("%d edges, %dx%d calls", o.edges, o.rounds, o.width), func(t *testing.T) {
 			f := o.run(t)
 			assert.Greater(t, f.goodput, 0.85)
