@@ -34,10 +34,12 @@ func (l *load) update(elapsed time.Duration, cpuUse float64, standing, swamped b
 	l.capacityAge += min(elapsed, capacityMemory)
 	l.ratio = min(cpuUse, 1)
 	switch {
+	case l.heldUp.mostly():
+		l.capacity = 0 // it is a dependency that is full
 	case standing || swamped:
 		l.capacity, l.capacityAge, l.ratio = l.served, 0, 1
-	case l.served > l.capacity || l.capacityAge >= capacityMemory || l.heldUp.mostly():
-		l.capacity = 0 // what was seen was a stall or a dependency's capacity, or is too old to believe
+	case l.served > l.capacity || l.capacityAge >= capacityMemory:
+		l.capacity = 0 // what was seen was a stall, or is too old to believe
 	case l.capacity > 0:
 		l.ratio = max(l.ratio, l.served/l.capacity)
 	}

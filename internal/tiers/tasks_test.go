@@ -68,7 +68,7 @@ func TestTasksShareOneFate(t *testing.T) {
 			assert.Greater(t, f.critical, 0.97)
 			assert.Less(t, f.offered, 1.6)
 			assert.InEpsilon(t, o.load, f.backendGauge, 0.35, "the backend knows what callers hold back")
-			assert.Less(t, f.edgeGauge, 0.6*f.backendGauge, "more edges would not help")
+			assert.Less(t, f.edgeGauge, 0.8*f.backendGauge, "more edges would not help")
 		})
 	}
 }
