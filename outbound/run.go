@@ -227,7 +227,8 @@ func (r *run) payForRetry() (Reason, bool) {
 	switch {
 	case p.breaker.stateAt(r.now) == BreakerOpen:
 		return ReasonBreakerOpen, false
-	case r.cohort < r.cutoffLocked().value(r.now):
+	case r.cutoffLocked().value(r.now) > 1:
+		// Every replica is refusing first attempts, and a retry waits behind those.
 		return r.last.reason(), false
 	case !p.budget.spend(r.now, 0):
 		p.counts.RetriesDenied++

@@ -168,7 +168,10 @@ func (l *lane) started(credit float64) {
 // never passes that request's cohort, which may be all of the load.
 func (e *Engine) lostCohort(r *Request, l *lane) {
 	c := &l.cohorts
-	if c.lost++; c.ranked && e.sheds(l) && r.cohort > c.cutoff() {
+	if r.entry.Waited(c.lastFull) < l.cutoffMemory() {
+		c.lost++ // an overload of callers who wait longer shows in the backlog
+	}
+	if c.ranked && e.sheds(l) && r.cohort > c.cutoff() {
 		c.scale(-1 / l.recentStarts())
 		c.withheld = min(c.withheld, (float64(r.cohort)-0.5)/float64(priority.MaxCohort))
 	}

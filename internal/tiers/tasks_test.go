@@ -105,13 +105,13 @@ func TestAMiddleTierPassesRefusalsUp(t *testing.T) {
 			toBackend, _ := s.client(s.backend(slots))
 			toMiddle, policy := s.client(s.serve(httpmw.Config{Trusted: trustAll}, task{2, 1}.handler(toBackend)))
 			edge := s.serve(httpmw.Config{}, task{2, 1}.handler(toMiddle))
-			tasks := s.send(visit(edge, "/"), phase{2, capacity / 8}, phase{10, capacity})
-			s.until(12)
+			tasks := s.send(visit(edge, "/"), phase{2, capacity / 8}, phase{18, capacity})
+			s.until(20)
 			for _, server := range s.servers {
 				gauges = append(gauges, server.ctrl.Stats().Load)
 			}
 			s.active.Wait()
-			goodput, openings = tasks.goodput(4)/(capacity/4), policy.Stats().BreakerOpenings
+			goodput, openings = tasks.goodput(12)/(capacity/4), policy.Stats().BreakerOpenings
 			t.Logf("without %q: goodput %.2f, the breaker opened %d times, gauges %.1f", without, goodput, openings, gauges)
 		})
 		return goodput, openings, gauges
