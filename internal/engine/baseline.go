@@ -45,33 +45,33 @@ func (b *baseline) bound() time.Duration { return b.mean + max(b.mean*3/10, b.de
 // route is what is known of one kind of request.
 type route struct {
 	name               string
-	mark               mark
+	mark               mark // its place in a usage
 	baseline           baseline
 	recent             time.Duration // the mean latency of the last few answers
-	lastDone, lastLate time.Time
-	delay              time.Duration
-	lateLatency        time.Duration
+	lastDone, lastLate time.Time     // its last answer, and its last witness to a queue
+	delay              time.Duration // its recent latency above the baseline, while it is limited
+	lateLatency        time.Duration // of the witness at lastLate
 	// answers in so many seconds; both fade with time.
 	answers, seconds float64
 
 	// starts and ends count its requests that have begun and ceased to load the server.
 	starts, ends uint32
 	newestDone   uint32 // the sequence number of the newest that has been answered
-	waiting      int
+	waiting      int    // its requests in the queue
 	evidence     evidence
-	limited      bool
+	limited      bool // the group's limit applies to it
 	// tolerated is how many of its requests may be at work before the limit
 	// takes it back, once it has been freed.
 	tolerated float64
 
 	cost      time.Duration // of CPU in the round in which a request starts; 0 if unknown
-	rounds    int
-	inRound   int // its starts in this round
-	lastStart time.Time
+	rounds    int           // that its cost has been learnt from
+	inRound   int           // its starts in this round
+	lastStart time.Time     // of a long request, while pacing
 
 	footprint *footprint // nil without a memory allowance
 
-	busy     time.Duration
+	busy     time.Duration // the total time that its requests have been at work
 	finished [OutcomeCount]uint64
 	refused  uint64
 }

@@ -15,14 +15,14 @@ type Group struct {
 	Untracked int
 
 	name  string
-	index int
+	index int // in Engine.groups
 
 	routes           []*route // the unnamed one, the consumers', then by age
 	named            map[string]*route
 	routeUsage       [2]usage // by resource
 	tenants          usage
 	inFlight, crowd  int // requests that hold a slot, and that count against the limit
-	streams          int
+	streams          int // admitted requests that hold no slot
 	waiting          int
 	consumers        int  // of those waiting
 	held             int  // of those waiting, the ones that the limit applies to
@@ -37,20 +37,20 @@ type Group struct {
 	dearest time.Duration
 	// cpuDelay is how much a backlog of the CPU can add to any latency.
 	cpuDelay time.Duration
-	flooded  bool
+	flooded  bool // the sockets may hold requests from a pause
 	// spare counts the recent starts beyond the arrivals of first attempts.
 	spare int
 
 	limiter limiter
-	logged  limiter
+	logged  limiter // as last reported
 	window  window
 	ends    uint32 // requests that have left the crowd
 	epoch   uint32 // changes with the limit
 
-	lastAnswer, lastWait, lastLoss, lastOverload time.Time // on the limited routes
-	lastShed                                     time.Time
-	patience, longestWait                        time.Duration
-	latency                                      time.Duration
+	lastAnswer, lastWait, lastLoss, lastOverload time.Time     // on the limited routes
+	lastShed                                     time.Time     // when a lane last shed or turned round
+	patience, longestWait                        time.Duration // of callers, as last seen; in the limit's lanes now
+	latency                                      time.Duration // the recent mean, of the limited routes if any
 	// While nothing ends, extra slots are added at intervals that double.
 	extra, stalls int
 

@@ -17,20 +17,20 @@ import (
 //
 // A start is charged its route's cost, which is learnt from the lengths of rounds.
 type pacer struct {
-	on         bool
-	due        time.Time // when the driver will tick, if nothing holds it up
-	lag, round time.Duration
-	lastNeeded time.Time
-	floodUntil time.Time // until when the sockets may hold requests from a pause
-	asleep     bool      // the driver waits for the next tick
+	on         bool          // starts are being paced
+	due        time.Time     // when the driver will tick, if nothing holds it up
+	lag, round time.Duration // how late the driver is, and the longest recent round
+	lastNeeded time.Time     // when the driver was last late, or a round left waiters behind
+	floodUntil time.Time     // until when the sockets may hold requests from a pause
+	asleep     bool          // the driver waits for the next tick
 
 	polling      bool // the round has yet to end
 	began        time.Time
-	routes       []*route // that have started requests in this round
-	spent        time.Duration
-	longStarts   int
-	short        bool // the budget has left waiters behind
-	waitingLevel int  // the highest priority of those, if lower ones must wait too
+	routes       []*route      // that have started requests in this round
+	spent        time.Duration // of this round's budget
+	longStarts   int           // of long requests, in this round
+	short        bool          // the budget has left waiters behind
+	waitingLevel int           // the highest priority of those, if lower ones must wait too
 
 	// background is how long a round takes with no starts: the work of other
 	// goroutines, and of requests that outlast their round. Busy is the part of

@@ -111,13 +111,13 @@ type Request struct {
 	HeldUp time.Duration
 
 	phase      Phase
-	level      uint8
+	level      uint8 // the index of its priority
 	retry      bool
-	underLimit bool
+	underLimit bool // its route was limited when it started
 	suspected  bool // it has been seen to be late while it ran
 	lost       bool // its caller is known to have left while it ran
 	cohort     priority.Cohort
-	weight     float32
+	weight     float32 // the requests that it stands for in a sample
 	demand     float32 // the requests that it stands for in the load figure
 	group      *Group
 	route      *route // nil if it was admitted without the engine
@@ -126,18 +126,18 @@ type Request struct {
 	place      int32 // in the engine's watch list, from 1
 
 	memory  memoryDemand
-	tenant  mark
+	tenant  mark       // its place in the group's usage by tenant
 	charged [2]float32 // to its route, by resource
 
 	// These describe the moment when it began to load the server.
-	started  time.Time
-	paused   time.Time
-	sequence uint32 // among its route's starts
-	position uint32 // among the starts of all the limited routes
-	epoch    uint32 // of the limit
-	peers    int32  // its route's requests at work, with itself
-	crowd    int32  // the same for all the limited routes
-	rate     float32
+	started  time.Time // moved later by the length of each pause
+	paused   time.Time // when its present pause began, or zero
+	sequence uint32    // among its route's starts
+	position uint32    // among the starts of all the limited routes
+	epoch    uint32    // of the limit
+	peers    int32     // its route's requests at work, with itself
+	crowd    int32     // the same for all the limited routes
+	rate     float32   // its route's answers a second
 }
 
 // Phase returns where the request is in its life.
