@@ -17,15 +17,17 @@ type Config struct {
 	Mode Mode
 	// MaxConcurrency is a hard ceiling on the requests that hold a slot at
 	// once, over all groups. The adaptive limits work below it. With a
-	// ceiling, every request takes the controller's lock. The default is no
-	// ceiling.
+	// ceiling, every request takes the controller's lock, [Permit.Resume] waits
+	// for a slot, and a handler that calls its own server can wait until its
+	// deadline. The default is no ceiling.
 	MaxConcurrency int
-	// MaxQueue bounds the number of waiting requests in each group. The
-	// default is 65,536.
+	// MaxQueue bounds the number of waiting requests in each group, not counting
+	// those in [Controller.Wait]. The default is 65,536.
 	MaxQueue int
 	// MaxWait is how long a request may wait. By default it waits as long as
-	// its caller does, up to 30 s or 100 latencies, and only briefly once an
-	// overload is proven. A fixed value replaces both.
+	// its caller does, up to the longer of 30 s and 100 times its route's
+	// latency, and only briefly while the queue is shedding. A fixed value
+	// replaces both.
 	MaxWait time.Duration
 	// CPUThreshold is the share of the CPU allowance, above 0 and up to 1,
 	// beyond which a rising share of low-priority requests is refused. The
@@ -39,8 +41,8 @@ type Config struct {
 	// default is the lesser of the cgroup's limit and GOMEMLIMIT; with neither,
 	// nothing is refused for memory. [math.MaxInt64] turns the rule off.
 	MemoryAllowance int64
-	// Logger receives changes of state, never single refusals. The default is
-	// [slog.Default].
+	// Logger receives changes of state, never single refusals. Changes of the
+	// adaptive limit are logged at Debug. The default is [slog.Default].
 	Logger *slog.Logger
 }
 
