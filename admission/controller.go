@@ -94,7 +94,7 @@ func (c *Controller) Update(config Config) error {
 	c.config = config
 	c.applyLocked()
 	driver{c}.Log(slog.LevelInfo, "admission: settings changed",
-		slog.String("mode", config.Mode.String()), slog.Int("max_concurrency", config.MaxConcurrency),
+		slog.Int("max_concurrency", config.MaxConcurrency),
 		slog.Int("max_queue", config.MaxQueue), slog.Duration("max_wait", config.MaxWait),
 		slog.Float64("cpu_threshold", c.cpuThresholdLocked()), slog.Int64("memory_allowance", config.MemoryAllowance))
 	return nil

@@ -150,6 +150,9 @@ func (e *Engine) Screen(now time.Time, g *Group, c Class) Reason {
 }
 
 func (e *Engine) classify(now time.Time, g *Group, r *Request, c Class) *lane {
+	if e.pacer.due.IsZero() {
+		e.pacer.due = now // an arrival ends the driver's rest
+	}
 	e.checkLag(now)
 	e.lastActive = now
 	*r = Request{

@@ -155,9 +155,11 @@ func (g *Group) refute(r *route, elsewhere bool) {
 	case g.held > 0: // a mistake would let them all in
 		weight /= 3
 	}
+	before := r.evidence
 	switch r.evidence.weigh(weight); {
 	case !r.limited || r.evidence.score > 0 || r == g.routes[consumerRoute]:
 	case r.waiting > g.limiter.limit && !elsewhere:
+		r.evidence = before
 		r.evidence.score = enoughEvidence
 		g.set(g.limiter.settle(float64(g.limiter.limit)*maxStep, "answers show no queue"))
 	default:

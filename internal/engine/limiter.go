@@ -57,8 +57,7 @@ type limiter struct {
 // throughput if the late requests have met no queue, and the work has simply
 // become that much slower.
 func impose(needed, usual float64, why string) limiter {
-	limit := math.Ceil(needed + math.Sqrt(needed))
-	return limiter{state: Cautious, limit: int(limit), usual: usual, target: maxStep, why: why}
+	return limiter{usual: usual, target: maxStep}.settle(math.Ceil(needed+math.Sqrt(needed)), why)
 }
 
 // relax returns to a cautious limit when the overload is over.

@@ -72,8 +72,8 @@ func (p *pacer) delay() time.Duration {
 func (p *pacer) flooded(now time.Time) bool { return now.Before(p.floodUntil) }
 
 func (p *pacer) checkLag(now time.Time) {
-	if p.due.IsZero() {
-		p.due = now
+	if p.due.IsZero() { // the driver rests, so no tick can be late
+		return
 	}
 	if p.lag = now.Sub(p.due); p.lag > maxLag {
 		p.on, p.lastNeeded = true, now
