@@ -56,9 +56,10 @@ func failingDependencies(w *window) (found []finding) {
 		if d.degraded > 0 {
 			text += ", and a fallback is answering for it"
 		}
-		// A failed call usually fails its request too. Counting it twice puts the
-		// cause before the effect.
-		found = append(found, finding{text: text + ".", trouble: true, harm: 2 * w.rate(d.failed)})
+		// A failed call usually fails its request too, and so does one that outlasts
+		// the request's caller. Counting them twice puts the cause before the effect.
+		lost := d.failed + min(d.canceled, w.finished[admission.Abandoned])
+		found = append(found, finding{text: text + ".", trouble: true, harm: 2 * w.rate(lost)})
 	}
 	return found
 }
@@ -73,8 +74,6 @@ func dependencyTrouble(d dependencyWindow) string {
 		return "is timing out"
 	case d.commonest == outbound.ReasonRefused, d.commonest == outbound.ReasonThrottled:
 		return "is overloaded and refusing calls"
-	case d.commonest == outbound.ReasonThrottled:
-		return "is overloaded, so the throttle is holding calls back"
 	case d.commonest == outbound.ReasonBulkheadFull:
 		return fmt.Sprintf("has filled its bulkhead of %d calls at once", d.now.MaxConcurrency)
 	}
@@ -93,13 +92,18 @@ func failingRequests(w *window) []finding {
 		}
 	}
 	overall := percent(share(failed, w.finished.total()))
-	var text string
+	var text, waiting string
+	for _, d := range w.dependencies {
+		if 2*min(d.canceled, w.finished[admission.Abandoned]) > failed {
+			waiting = fmt.Sprintf(", mostly while waiting for dependency %q", d.name)
+		}
+	}
 	switch {
 	case name != "" && failed >= minFailures:
-		text = fmt.Sprintf("Route %.80q is failing: %s of its admitted requests %s %s (%s over all routes).",
-			name, percent(share(worst.unsuccessful(), worst.total())), howTheyEnded(worst), w.span(), overall)
+		text = fmt.Sprintf("Route %.80q is failing: %s of its admitted requests %s %s (%s over all routes)%s.",
+			name, percent(share(worst.unsuccessful(), worst.total())), howTheyEnded(worst), w.span(), overall, waiting)
 	case notable(failed, w.finished.total()):
-		text = fmt.Sprintf("Requests are failing: %s of those admitted %s %s.", overall, howTheyEnded(w.finished), w.span())
+		text = fmt.Sprintf("Requests are failing: %s of those admitted %s %s%s.", overall, howTheyEnded(w.finished), w.span(), waiting)
 	default:
 		return nil
 	}
@@ -178,9 +182,23 @@ func heaviestRoute(routes []series.Activity) string {
 	}
 	a := slices.MaxFunc(routes, func(a, b series.Activity) int { return cmp.Compare(a.Refused, b.Refused) })
 	if max(a.RequestShare, a.TimeShare) <= 0.5 {
-		return ""
+		return refusedMost(a, routes)
 	}
 	return fmt.Sprintf("%s has %s of the requests and %s of the handlers' time.", routeName(a.Route.Name), percent(a.RequestShare), percent(a.TimeShare))
+}
+
+// refusedMost names a route that is refused at least twice as often as the others.
+// One that uses up the CPU may have few of the requests and little of the time.
+func refusedMost(a series.Activity, routes []series.Activity) string {
+	var refused, requests uint64
+	for _, r := range routes {
+		refused, requests = refused+r.Refused, requests+r.Requests()
+	}
+	own, others := share(a.Refused, a.Requests()), share(refused-a.Refused, requests-a.Requests())
+	if !notable(a.Refused, a.Requests()) || own < 2*others {
+		return ""
+	}
+	return fmt.Sprintf("%s is refused most: %s of its requests, against %s of the others.", routeName(a.Route.Name), percent(own), percent(others))
 }
 
 func (w *window) span() string { return fmt.Sprintf("in the last %.0f s", max(w.seconds, 1)) }

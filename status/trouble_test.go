@@ -148,6 +148,37 @@ func TestAFloodAndAHangAreNamed(t *testing.T) {
 	assert.Equal(t, "Requests are piling up: 400 were admitted and 3 finished in the last 10 s.", after(hang).Findings[0])
 }
 
+func TestACostlyRouteWithFewRequestsIsNamed(t *testing.T) {
+	s := admission.Stats{Pacing: true, Routes: []admission.RouteStats{
+		{Name: "GET /item", Busy: 15 * time.Second, Finished: outcomes{900}, Refused: 100},
+		{Name: "GET /report", Busy: 4 * time.Second, Finished: outcomes{200}, Refused: 300},
+	}}
+	s.Admitted[0], s.Finished[0], s.Refused[0][admission.QueueTimeout] = 1100, outcomes{1100}, 400
+	assert.Contains(t, after(s).Summary, `Route "GET /report" is refused most: 60% of its requests, against 10% of the others.`)
+
+	s.Routes[0].Finished, s.Routes[0].Refused = outcomes{400}, 290
+	assert.NotContains(t, after(s).Summary, "Route", "both are refused about as often")
+}
+
+func TestADependencyThatCallersGiveUpOnIsNamedFirst(t *testing.T) {
+	s := admission.Stats{InFlight: 100}
+	s.Admitted[0], s.Finished[0] = 1100, outcomes{admission.Succeeded: 700, admission.Abandoned: 300}
+	stock := outbound.Stats{Calls: 1100, InFlight: 100}
+	first := func() string {
+		before := &snapshot{at: time.Now(), dependencies: make([]dependencySnapshot, 1)}
+		now := &snapshot{at: before.at.Add(10 * time.Second), Stats: s, dependencies: []dependencySnapshot{{"stock", stock}}}
+		w := newWindow(before, now, nil)
+		return diagnose(&s, 0, newSample(before, now), &w)[0].text
+	}
+	assert.NotContains(t, first(), "stock", "its calls are in flight, but none was cut short")
+
+	stock.Failures[outbound.ReasonCanceled] = 300
+	assert.Regexp(t, `^Requests are failing: 30% .* mostly while waiting for dependency "stock"`, first())
+
+	stock.Failures[outbound.ReasonRefused] = 50
+	assert.Regexp(t, `^Dependency "stock" is overloaded`, first())
+}
+
 func TestASlowRouteIsReportedUntilThatIsNormal(t *testing.T) {
 	s := admission.Stats{Routes: []admission.RouteStats{{Name: "GET /a", Finished: outcomes{9}, Busy: 200 * time.Millisecond, Latency: 12 * time.Millisecond}}}
 	normal := normalLatencies{}.updated(s.Routes)

@@ -39,6 +39,7 @@ type dependencyWindow struct {
 	calls, retries, hedges, degraded uint64
 	// failed leaves out the calls whose own caller left.
 	failed    uint64
+	canceled  uint64
 	commonest outbound.Reason
 }
 
@@ -72,10 +73,11 @@ func newDependencyWindow(before, now dependencySnapshot) dependencyWindow {
 	}
 	var most uint64
 	for reason := range outbound.Reason(outbound.ReasonCount) {
+		n := series.Increase(before.Failures[reason], now.Failures[reason])
 		if reason == outbound.ReasonCanceled {
+			d.canceled = n
 			continue
 		}
-		n := series.Increase(before.Failures[reason], now.Failures[reason])
 		if d.failed += n; n > most {
 			most, d.commonest = n, reason
 		}
