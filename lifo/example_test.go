@@ -7,14 +7,17 @@ import (
 	"github.com/headgate-go/headgate/lifo"
 )
 
-// Three requests arrive for each one that is served. The queue starts in order
-// of arrival, and turns round once it is plainly not a burst.
+// Three requests arrive for each one that is served. The queue keeps the order
+// of arrival until callers, who wait 30 ms, begin to leave. Then it turns round.
 func Example() {
 	var queue lifo.Queue[int]
 	now := time.Now()
 	for i := range 300 {
 		now = now.Add(time.Millisecond / 3)
 		queue.Push(now, &lifo.Entry[int]{Value: i})
+		for queue.LongestWait(now) > 30*time.Millisecond {
+			queue.Drop(now, queue.Oldest())
+		}
 		queue.Review(now, time.Millisecond)
 		if i%3 != 2 {
 			continue
