@@ -118,7 +118,8 @@ func (g *Group) countWaiter(r *Request, n int) {
 func (g *Group) noteWait(now time.Time, r *route) {
 	if !g.allows(r) {
 		g.lastWait = now
-		g.window.backlog = g.window.backlog || float64(g.held+1) >= (probe-1)*float64(g.limiter.limit)
+		// One consumer that waits stands for all the work that it has yet to fetch.
+		g.window.backlog = g.window.backlog || r == g.routes[consumerRoute] || float64(g.held+1) >= (probe-1)*float64(g.limiter.limit)
 	}
 }
 
@@ -281,9 +282,10 @@ func (g *Group) clump() int { return minWindow + 2*max(g.limiter.limit, g.inFlig
 // settled reports whether the queue's growth shows how the server keeps up. It
 // does not while a change of limit moves waiters into the handler or holds them
 // back, nor while nothing is answered.
-func (g *Group) settled() bool {
+func (g *Group) settled(now time.Time) bool {
 	l := &g.limiter
-	return (l.state != Raising || g.held > l.limit) && g.crowd <= l.limit+g.extra && !l.failing
+	unused := now.Sub(g.lastWait) > g.calm() // the trial of a limit that nobody reaches never ends
+	return (l.state != Raising || g.held > l.limit || unused) && g.crowd <= l.limit+g.extra && !l.failing
 }
 
 // calm is how long something must not have happened to be over.

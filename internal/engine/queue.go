@@ -332,7 +332,7 @@ func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
 	l.starts = 0
 	l.reviewCohorts(now, elapsed)
 	// The stale requests of a flood are no reason to shed live ones that matter.
-	misleading := (l.rank&heldByLimit != 0 && !l.group.settled()) || (e.pacer.flooded(now) && l.rank.level() >= priority.High.Index())
+	misleading := (l.rank&heldByLimit != 0 && !l.group.settled(now)) || (e.pacer.flooded(now) && l.rank.level() >= priority.High.Index())
 	misleading = misleading || (l.group.catchingUp() && l.group.waiting > minWindow && l.rank.kind() != Retry)
 	if !l.cohorts.holds() && (l.queue.Mode() != lifo.LIFO || !misleading) {
 		l.queue.Review(now, e.laneLatency(l))
