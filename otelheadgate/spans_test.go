@@ -127,19 +127,29 @@ func (emptyService) EmptyCall(_ context.Context, request *grpc_testing.Empty) (*
 
 func TestSpansOfOtelgrpc(t *testing.T) {
 	const refusedSpan = "server: attempt=1 priority=critical reason=queue_full result=refused route=/grpc.testing.TestService/EmptyCall"
-	for name, withTap := range map[string]bool{"with the tap": true, "interceptors only": false} {
+	for name, c := range map[string]struct{ tap, trusted, refusalHasSpan bool }{
+		"with the tap":                  {tap: true},
+		"trusted caller passes the tap": {tap: true, trusted: true, refusalHasSpan: true},
+		"interceptors only":             {trusted: true, refusalHasSpan: true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			want := []string{
 				"internal: headgate.call attempts=2 dependency=stock priority=critical result=answered",
 				"client: attempt=1 priority=critical reason=queue_full result=refused",
 				"client: attempt=2 priority=critical",
-				"server: attempt=2 priority=critical result=admitted route=/grpc.testing.TestService/EmptyCall",
 			}
-			config := grpcmw.Config{OnDecision: r.onDecision, Trusted: func(context.Context) bool { return true }}
+			admittedSpan := "server: attempt=1 priority=normal result=admitted route=/grpc.testing.TestService/EmptyCall"
+			if c.trusted {
+				admittedSpan = "server: attempt=2 priority=critical result=admitted route=/grpc.testing.TestService/EmptyCall"
+			}
+			if want = append(want, admittedSpan); c.refusalHasSpan {
+				want = append(want, refusedSpan)
+			}
+			config := grpcmw.Config{OnDecision: r.onDecision, Trusted: func(context.Context) bool { return c.trusted }}
 			options := grpcmw.ServerOptions(r.ctrl, config)
-			if !withTap {
-				options, want = []grpc.ServerOption{grpc.ChainUnaryInterceptor(grpcmw.UnaryServerInterceptor(r.ctrl, config))}, append(want, refusedSpan)
+			if !c.tap {
+				options = []grpc.ServerOption{grpc.ChainUnaryInterceptor(grpcmw.UnaryServerInterceptor(r.ctrl, config))}
 			}
 			server := grpc.NewServer(append(options, grpc.StatsHandler(otelgrpc.NewServerHandler(otelgrpc.WithTracerProvider(r.provider))))...)
 			grpc_testing.RegisterTestServiceServer(server, emptyService{})
