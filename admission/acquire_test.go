@@ -45,7 +45,9 @@ const warmUpRequests = 5000
 // warmUp sends enough requests in one tick for most of the next to take the fast path.
 func warmUp(t *testing.T, c *Controller) {
 	t.Helper()
-	for range warmUpRequests {
+	mustAcquire(t, c, Request{}).Release(Succeeded)
+	synctest.Wait() // the supervisor ticks as it starts, and that tick must not take the count
+	for range warmUpRequests - 1 {
 		mustAcquire(t, c, Request{}).Release(Succeeded)
 	}
 	time.Sleep(6 * ms)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -35,10 +36,15 @@ func TestCriticalSurvivesAFloodOfLowOnAPool(t *testing.T) {
 func TestLightTenantsSurviveAHeavyOne(t *testing.T) {
 	withControl(t, func(t *testing.T, c *Controller) bool {
 		s := newService(c, 4, 10*ms)
-		s.offer("light", 200, 5*time.Second, func(i int) Request { return Request{Tenant: fmt.Sprint(i % 100)} })
+		light := func(i int) Request { return Request{Tenant: fmt.Sprint(i % 100)} }
+		s.offer("before", 200, time.Second, light)
 		time.Sleep(time.Second)
 		s.offer("heavy", 2000, 4*time.Second, always(Request{Tenant: "heavy"}))
-		return s.success("light") >= 0.99 && s.success("heavy") >= 0.09
+		// All tenants share one order of arrival until the first callers are lost.
+		s.offer("onset", 200, 500*ms, light)
+		time.Sleep(500 * ms)
+		s.offer("light", 200, 3500*ms, light)
+		return s.success("onset") >= 0.7 && s.success("light") >= 0.99 && s.success("heavy") >= 0.09
 	})
 }
 
@@ -71,15 +77,23 @@ func TestLoadFallsBackAfterAStall(t *testing.T) {
 func TestOverloadOfOneGroupLeavesAnotherAlone(t *testing.T) {
 	inBubble(t, Config{}, func(t *testing.T, c *Controller) {
 		swamped, calm := newService(c, 4, 10*ms), newService(c, 4, 10*ms)
+		swamped.offer("healthy", 200, time.Second, always(Request{Group: "swamped", Priority: priority.High}))
+		time.Sleep(time.Second)
 		swamped.offer("all", 1200, 6*time.Second, always(Request{Group: "swamped", Priority: priority.High}))
 		calm.offer("all", 300, 6*time.Second, always(Request{Group: "calm", Priority: priority.Low}))
-		time.Sleep(5 * time.Second)
+		time.Sleep(3 * time.Second)
+		limits := make([]int, 200) // at any one time, another limit may be on trial
+		for i := range limits {
+			time.Sleep(10 * ms)
+			limits[i] = c.Stats().Groups[2].Limit
+		}
+		slices.Sort(limits)
 		s := c.Stats()
 		assert.True(t, s.Overloaded)
 		assert.InDelta(t, 3, s.Load, 0.3)
 		assert.Zero(t, s.Groups[1].Limit)
 		assert.True(t, s.Groups[2].LIFO)
-		assert.InDelta(t, 5, s.Groups[2].Limit, 2)
+		assert.InDelta(t, 5, limits[len(limits)/2], 2)
 		assert.InDelta(t, 1, calm.success("all"), 0)
 		assert.InDelta(t, 1.0/3, swamped.success("all"), 0.02)
 
