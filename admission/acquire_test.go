@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -284,14 +285,15 @@ func TestWaitKeepsOrderAndIsNeverShed(t *testing.T) {
 func TestWaitHoldsAGreedyConsumerNearTheCapacity(t *testing.T) {
 	for _, workers := range []int{4, 200} {
 		inBubble(t, Config{}, func(t *testing.T, c *Controller) {
-			pool, most, messages := make(chan struct{}, workers), 0, 200*workers
+			pool, messages := make(chan struct{}, workers), 600*workers
+			var inFlight []int
 			start := time.Now()
 			var jobs sync.WaitGroup
 			for i := range messages {
 				p, err := c.Wait(t.Context(), Request{})
 				require.NoError(t, err)
 				if i > messages/2 && i%50 == 0 {
-					most = max(most, c.Stats().InFlight)
+					inFlight = append(inFlight, c.Stats().InFlight)
 				}
 				jobs.Go(func() {
 					defer p.Release(Succeeded)
@@ -301,8 +303,10 @@ func TestWaitHoldsAGreedyConsumerNearTheCapacity(t *testing.T) {
 				})
 			}
 			jobs.Wait()
-			assert.LessOrEqual(t, most, 2*workers)
-			assert.Less(t, time.Since(start), 11*time.Second, "a full pool needs 10 s")
+			slices.Sort(inFlight)
+			assert.LessOrEqual(t, inFlight[len(inFlight)/2], 2*workers)
+			assert.LessOrEqual(t, slices.Max(inFlight), 3*workers, "while a higher limit is on trial")
+			assert.Less(t, time.Since(start), 31*time.Second, "a full pool needs 30 s")
 		})
 	}
 }

@@ -111,11 +111,11 @@ func TestQueueThatIsServedInClumpsSheds(t *testing.T) {
 func TestSheddingIsRetestedAtGrowingIntervals(t *testing.T) {
 	b := newBench()
 	b.patience = 100 * ms
-	for _, spell := range []time.Duration{1, 2, 4, 8, 8} {
+	for _, spell := range []float64{1, 2, 4, 8, 8} {
 		b.runUntil(t, lifo.Shedding, 300*ms, 15, 5)
 		start := b.now
 		b.runUntil(t, lifo.LIFO, time.Minute, 15, 5)
-		assert.Equal(t, spell*time.Second, b.now.Sub(start))
+		assert.InDelta(t, spell, b.now.Sub(start).Seconds(), 0)
 	}
 }
 

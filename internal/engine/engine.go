@@ -231,6 +231,9 @@ func (e *Engine) start(now time.Time, r *Request) {
 	r.group.balance(1)
 	e.pacer.spend(now, r.route)
 	e.move(now, r, Running)
+	if g := r.group; r.route == g.routes[consumerRoute] && r.route.limited && g.fetching(now) {
+		r.crowd = max(r.crowd, int32(g.limiter.limit)) // the rest of its clump is about to start
+	}
 }
 
 // Cancel refuses a request whose caller has left. It may be waiting, or may have

@@ -48,6 +48,7 @@ type Group struct {
 	epoch   uint32 // changes with the limit
 
 	lastAnswer, lastWait, lastLoss, lastOverload time.Time     // on the limited routes
+	lastFetch                                    time.Time     // when a consumer last ceased to wait
 	lastShed                                     time.Time     // when a lane last shed or turned round
 	patience, longestWait                        time.Duration // of callers, as last seen; in the limit's lanes now
 	latency                                      time.Duration // the recent mean, of the limited routes if any
@@ -158,8 +159,10 @@ func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enfor
 
 	// The memory is long in time too, or a slowly growing queue would pass for work.
 	// The first requests to start meet the least queue; the first to end are the quickest.
+	// Consumers crowd the handler from the start, so only their very first answers are used.
+	early := r.sequence <= baselineSamples/4 && route != g.routes[consumerRoute]
 	switch memory := max(baselineSamples, baselineLatencies*int(r.peers)); {
-	case !base.known() || (r.sequence <= baselineSamples/4 && base.samples < baselineSamples && r.peers > 1 && g.pooled.score < enoughEvidence):
+	case !base.known() || (early && base.samples < baselineSamples && r.peers > 1 && g.pooled.score < enoughEvidence):
 		base.learn(latency, base.samples+1)
 	case g.cpuDelay > 0, late && !route.limited && max(g.pooled.score, route.evidence.score) > enoughEvidence*2/3:
 	case !route.limited:
@@ -261,13 +264,19 @@ func (g *Group) conclude(now time.Time, enforcing bool) {
 // always ask for more than can be done, if they are kept waiting.
 func (g *Group) demand(now time.Time) demand {
 	switch {
-	case g.losing || g.consumers > 0 || now.Sub(g.lastLoss) < g.calm():
+	case g.losing || g.fetching(now) || now.Sub(g.lastLoss) < g.calm():
 		return losses
 	case g.longestWait > maxStep*g.latency:
 		return longQueue
 	default:
 		return absorbed
 	}
+}
+
+// fetching reports whether consumers take each slot as it is freed. One that has
+// just been let in is back at once, though it is not waiting yet.
+func (g *Group) fetching(now time.Time) bool {
+	return g.consumers > 0 || now.Sub(g.lastFetch).Abs() < timerNoise
 }
 
 // balance counts a start, or with -1 the arrival of a first attempt.

@@ -293,6 +293,9 @@ func (e *Engine) drop(now time.Time, r *Request, reason Reason) {
 func (e *Engine) dequeued(now time.Time, r *Request) {
 	r.Waited = r.entry.Waited(now)
 	r.group.countWaiter(r, -1)
+	if r.lane.rank.kind() == Consumer {
+		r.group.lastFetch = now
+	}
 	e.Waits.observe(r.Waited)
 	r.Owner.Wake()
 }
