@@ -168,7 +168,7 @@ func (l limiter) hold(f figures) (limiter, bool) {
 	switch {
 	case f.demand > absorbed && wanted*(doubt+tolerance) < f.crowd:
 		return l.try(f, max(wanted*(1+f.noise), f.crowd/maxStep), fmt.Sprintf("latency is %.1f times the baseline", f.slowdown)), true
-	case f.backlog && f.slowdown*doubt*headroom < l.target*(1+tolerance/2):
+	case f.backlog && f.slowdown*doubt*headroom < l.target*(1+tolerance/2) && (l.probes == 0 || l.rest <= 0 || f.slowdown < headroom):
 		return l.try(f, max(limit*probe, min(wanted, limit*maxStep)), "requests wait, and meet no queue behind the handler"), true
 	case !f.precise():
 		return l, false
