@@ -202,8 +202,9 @@ func (e *Engine) stopResuming(r *Request) {
 }
 
 // nextLane returns the lane whose turn it is, or nil. Under overload that goes by
-// rank alone. Until then everything below High is served in order of arrival, as
-// it would be without admission, and rank only breaks near ties.
+// rank alone. Until then everything below Critical is served in order of arrival,
+// as it would be without admission, and rank only breaks near ties. A High
+// request's wait counts half as much again: it is ahead, but cannot starve others.
 func (e *Engine) nextLane(now time.Time) (best *lane) {
 	e.pacer.waitingLevel = 0
 	if !e.belowCeiling() {
@@ -215,7 +216,7 @@ func (e *Engine) nextLane(now time.Time) (best *lane) {
 			continue
 		}
 		r, level := l.queue.Next().Value, l.rank.level()
-		strict := l.group.standing || level >= priority.High.Index()
+		strict := l.group.standing || level == priority.Critical.Index()
 		switch waited := r.entry.Waited(now); {
 		case e.enforcing() && (!l.group.allows(r.route) || e.memory.holdsBack(now, r)):
 		case e.enforcing() && !e.pacer.allows(now, r.route, e.pressure.CPUs):
@@ -228,7 +229,9 @@ func (e *Engine) nextLane(now time.Time) (best *lane) {
 		case strict && best == nil:
 			return l
 		case best == nil || float64(waited) > nearTie*float64(longest):
-			best, longest = l, waited
+			if best, longest = l, waited; level == priority.High.Index() {
+				longest += waited / 2
+			}
 		}
 	}
 	return best
