@@ -83,7 +83,7 @@ func (g *Group) witness(now time.Time, r *Request, latency time.Duration) {
 	if route.limited && (r.crowded() || (excess > 1 && !r.underLimit)) {
 		// Its crowd may explain its latency, so it says nothing new of the work.
 		route.evidence.weigh(weight)
-		if !r.Due.IsZero() && r.Due.Sub(now)+r.Waited < latency {
+		if g.held > 0 && !r.Due.IsZero() && r.Due.Sub(now)+r.Waited < latency {
 			g.lastLoss = now // the handler took over half of its caller's time, and the next may take all
 		}
 		return

@@ -338,7 +338,7 @@ func (g *Group) tick(now time.Time, elapsed time.Duration, cpuUse float64, enfor
 		g.lastOverload = now
 	}
 	switch quiet := now.Sub(g.lastAnswer); {
-	case g.limiter.state == Raising && !g.limiter.tight && !g.limiter.climbing && g.demand(now) == losses:
+	case g.limiter.state == Raising && !g.limiter.tight && g.demand(now) == losses && !g.gaining():
 		g.set(g.limiter.tighten(g.limiter.before))
 	case now.Sub(g.lastWait) > g.calm() && (g.crowd == 0 && quiet > g.calm() || g.routes[consumerRoute].limited):
 		for _, r := range g.routes {
@@ -361,6 +361,16 @@ func (g *Group) tick(now time.Time, elapsed time.Duration, cpuUse float64, enfor
 			g.extra += g.limiter.limit + g.extra - 2
 		}
 	}
+}
+
+// gaining reports whether the trial of a higher limit, or the one before it, has
+// brought more throughput so far.
+func (g *Group) gaining() bool {
+	if g.limiter.climbing || g.window.answers < minWindow {
+		return g.limiter.climbing
+	}
+	gained, _ := compare(g.limiter.before, g.window.figures(losses, false))
+	return gained
 }
 
 func rounded(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }
