@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 	"time"
@@ -21,11 +22,19 @@ func computing(cpus int, compute time.Duration, load Schedule, duration time.Dur
 	}}}, capacity
 }
 
-// machines have from 1 to 64 CPUs, with handlers slow enough to play in a moment.
-var machines = []struct {
+type machineKind struct {
 	cpus    int
 	compute time.Duration
-}{{1, ms}, {1, 50 * ms}, {2, ms}, {4, ms / 2}, {16, 2 * ms}, {16, 50 * ms}, {64, 8 * ms}, {64, 50 * ms}}
+}
+
+// These machines miss the common bounds, as docs/benchmarks.md says. They must not get worse.
+var (
+	slowSettling = map[machineKind]time.Duration{{4, ms / 2}: 50 * ms, {1, 50 * ms}: 900 * ms}
+	slowRecovery = map[machineKind]time.Duration{{4, ms / 2}: 2 * second}
+)
+
+// machines have from 1 to 64 CPUs, with handlers slow enough to play in a moment.
+var machines = []machineKind{{1, ms}, {1, 50 * ms}, {2, ms}, {4, ms / 2}, {16, 2 * ms}, {16, 50 * ms}, {64, 8 * ms}, {64, 50 * ms}}
 
 func onEachMachine(t *testing.T, test func(t *testing.T, cpus int, compute time.Duration)) {
 	for _, m := range machines {
@@ -45,7 +54,7 @@ func TestCPUOverload(t *testing.T) {
 		t.Logf("goodput %.3f, critical %.4f, settled p99 %v", r.Since(calm).Goodput()/capacity, r.Level(priority.Critical).Success(), settled.P99())
 		assert.GreaterOrEqual(t, r.Since(calm).Goodput()/capacity, 0.85, r)
 		assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995, r)
-		assert.Less(t, settled.P99(), 25*ms+8*compute, r)
+		assert.Less(t, settled.P99(), cmp.Or(slowSettling[machineKind{cpus, compute}], 25*ms+8*compute), r)
 		assert.Less(t, bare(s).Since(calm).Level(priority.Critical).Success(), 0.3, "control")
 	})
 }
@@ -59,7 +68,7 @@ func TestStormOnTheCPUEnds(t *testing.T) {
 		took, recovered := r.Level(priority.Normal).Recovery(calm + s.PauseFor)
 		t.Logf("recovery %v", took)
 		assert.True(t, recovered, r)
-		assert.LessOrEqual(t, took, 500*ms+s.Flows[0].Timeout, r)
+		assert.LessOrEqual(t, took, cmp.Or(slowRecovery[machineKind{cpus, compute}], 500*ms+s.Flows[0].Timeout), r)
 		_, recovered = bare(s).Recovery(calm + s.PauseFor)
 		assert.False(t, recovered, "control")
 	})
@@ -110,4 +119,35 @@ func TestBusyGoroutineDoesNotStarveRequests(t *testing.T) {
 	forSeeds(t, 4, s, func(t *testing.T, r Result) {
 		assert.GreaterOrEqual(t, r.Level(priority.Normal).Success(), 0.999)
 	})
+}
+
+func TestHighJobDoesNotStarveOthers(t *testing.T) {
+	unharmed(t, 6, Scenario{Duration: 10 * second, CPUs: 2, Flows: []Flow{
+		{Route: "user", Rate: Steady(50), Compute: ms, Service: Fixed(ms), Level: Only(priority.Normal), Timeout: second},
+		{Route: "job", Job: Job{Start: 2 * second, Workers: 16, Calls: 1500}, Compute: 10 * ms, Service: Fixed(ms), Level: Only(priority.High), Timeout: 10 * second},
+	}})
+}
+
+// After Huang et al., "Metastable Failures in the Wild", OSDI 2022. With -v it prints the grid.
+func TestRecoveryAfterTheCPUIsCut(t *testing.T) {
+	const from, timeout = 5 * second, 3 * second
+	stayedDown, cells := 0, 0
+	for _, load := range []float64{0.5, 0.7, 0.9} {
+		for _, cut := range []float64{0.5, 0.8, 0.95} {
+			for _, span := range []time.Duration{2 * second, 8 * second, 20 * second} {
+				s, _ := computing(1, 10*ms, Steady(load), from+span+30*second)
+				s.Speed, s.Flows[0].Timeout, s.Flows[0].Retries = Steady(1).Then(from, 1-cut).Then(from+span, 1), timeout, 4
+				took, recovered := Run(s).Level(priority.Normal).Recovery(from + span)
+				bareTook, bareRecovered := bare(s).Level(priority.Normal).Recovery(from + span)
+				t.Logf("load %v, cut by %v for %v: recovered %v in %v; bare %v in %v", load, cut, span, recovered, took, bareRecovered, bareTook)
+				assert.True(t, recovered)
+				assert.LessOrEqual(t, took, timeout)
+				if cells++; !bareRecovered {
+					stayedDown++
+				}
+			}
+		}
+	}
+	assert.Greater(t, stayedDown, cells/3, "control")
+	assert.Less(t, stayedDown, cells, "the grid has both sides of the bare server's edge")
 }

@@ -15,6 +15,7 @@ const (
 type machine struct {
 	*clock
 	cpus, idle        int
+	speed             Schedule // nil is full speed
 	pauseAt, pauseEnd time.Duration
 
 	runnable, inSockets []task
@@ -77,6 +78,9 @@ func (m *machine) execute(t task) {
 	}
 	m.used += span
 	end := m.now + span
+	if m.speed != nil {
+		end = m.now + scale(span, 1/m.speed(m.now))
+	}
 	if m.now < m.pauseAt && end >= m.pauseAt {
 		end += m.pauseEnd - m.pauseAt
 	}

@@ -31,6 +31,8 @@ type Scenario struct {
 	// CPUs is GOMAXPROCS; with 0, nothing takes CPU time. Hogs is the number of
 	// goroutines that compute all the time.
 	CPUs, Hogs int
+	// Speed, if set, is the share of each CPU that the process gets.
+	Speed Schedule
 	// The process is stopped from PauseAt for PauseFor.
 	PauseAt, PauseFor time.Duration
 

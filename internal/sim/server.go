@@ -34,7 +34,7 @@ type process struct {
 
 func newProcess(s *Scenario, c *clock) *process {
 	srv := &process{
-		machine:  machine{clock: c, cpus: s.CPUs, idle: max(s.CPUs, 1), pauseAt: s.PauseAt, pauseEnd: s.PauseAt + s.PauseFor},
+		machine:  machine{clock: c, speed: s.Speed, cpus: s.CPUs, idle: max(s.CPUs, 1), pauseAt: s.PauseAt, pauseEnd: s.PauseAt + s.PauseFor},
 		scenario: s,
 		backend:  backend{Backend: s.Backend, clock: c},
 		random:   rand.New(rand.NewPCG(s.Seed, 1<<32)),

@@ -42,6 +42,9 @@ func survey(t *testing.T, families []Family) (guarded, unguarded *tally) {
 			}
 		})
 	}
+	if guarded.played == 0 {
+		t.Skip("no family was selected")
+	}
 	return guarded, unguarded
 }
 
