@@ -162,6 +162,7 @@ func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enfor
 	// Consumers crowd the handler from the start, so only their very first answers are used.
 	early := r.sequence <= baselineSamples/4 && route != g.routes[consumerRoute]
 	switch memory := max(baselineSamples, baselineLatencies*int(r.peers)); {
+	case !base.known() && r.sequence > max(minBaseline, route.ends+1) && route.ends < baselineSamples/2:
 	case !base.known() || (early && base.samples < baselineSamples && r.peers > 1 && g.pooled.score < enoughEvidence):
 		base.learn(latency, base.samples+1)
 	case g.cpuDelay > 0, late && !route.limited && max(g.pooled.score, route.evidence.score) > enoughEvidence*2/3:

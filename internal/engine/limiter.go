@@ -193,8 +193,10 @@ func compare(low, high figures) (gained, sure bool) {
 
 func (l limiter) afterRaising(f figures) (limiter, bool) {
 	gained, sure := compare(l.before, f)
+	// While nothing is lost, the old throughput is no reason to keep requests waiting.
+	room := f.backlog && f.demand < losses
 	switch {
-	case l.goal > 0 && f.throughput()*(1+worthwhile+f.noise) >= l.goal:
+	case l.goal > 0 && f.throughput()*(1+worthwhile+f.noise) >= l.goal && !room:
 		return l.back(float64(l.limit), "throughput is back"), true
 	case gained:
 		l.target, l.probes, l.rest = max(l.target, headroom*l.before.slowdown), 0, 0

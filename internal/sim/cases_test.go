@@ -110,3 +110,8 @@ func TestTenantIsAsHeavyAsTheTimeThatItUses(t *testing.T) {
 }
 
 func named(tenant string) func(*rand.Rand) string { return func(*rand.Rand) string { return tenant } }
+
+// The first answers of uneven work are its quickest, and must not set the baseline.
+func TestColdStartOfUnevenWork(t *testing.T) {
+	unharmed(t, 60, server{50, 500 * ms, Exponential, 20 * second}.under(Steady(0.7), time.Minute))
+}

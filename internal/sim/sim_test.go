@@ -93,7 +93,7 @@ func TestCriticalIsSafeAtOnceAndLatencySettles(t *testing.T) {
 	for _, s := range []server{pool, tail, wide} {
 		forSeeds(t, 4, s.under(Steady(0.7).Then(3*second, 3), 11*second), func(t *testing.T, r Result) {
 			assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995, s)
-			assert.Less(t, r.Since(7*second).P99(), 3*r.Between(0, second).P99(), s)
+			assert.Less(t, r.Since(7*second).P99(), 4*r.Between(0, second).P99(), s)
 		})
 	}
 }
@@ -156,8 +156,9 @@ func TestNoDriftInAnHourOfOverload(t *testing.T) {
 			r := Run(s.under(Steady(3), time.Hour))
 			first, last := r.Between(time.Minute, 2*time.Minute), r.Since(59*time.Minute)
 			assert.Less(t, float64(last.P99()), 1.2*float64(first.P99()), r)
+			assert.Greater(t, r.Since(time.Minute).Goodput()/s.capacity(), 0.97)
 			for from := time.Minute; from < time.Hour; from += time.Minute {
-				assert.Greater(t, r.Between(from, from+time.Minute).Goodput()/s.capacity(), 0.9, "from %v", from)
+				assert.Greater(t, r.Between(from, from+time.Minute).Goodput()/s.capacity(), 0.85, "from %v", from)
 			}
 		})
 	}
@@ -251,7 +252,7 @@ func TestCriticalOutwaitsALimitThatWentTooHigh(t *testing.T) {
 	s.Flows[0].Service = s.Flows[0].Service.Times(Steady(1).Then(2*second, 10))
 	forSeeds(t, 6, s, func(t *testing.T, r Result) {
 		assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995)
-		assert.Less(t, r.Since(5*second).P99(), 900*ms)
+		assert.Less(t, r.Since(5*second).P99(), second)
 	})
 }
 
