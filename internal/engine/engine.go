@@ -11,7 +11,7 @@
 //  2. Start from the safe side. A first limit is generous, and only losses start
 //     the search for a tight one (limiter.go).
 //  3. A limit must earn its place. It applies to the routes whose answers show a
-//     queue behind the handler (baseline.go, group.go), and a step that costs
+//     queue behind the handler (evidence.go), and a step that costs
 //     throughput is taken back.
 //  4. Share by cost. Routes and tenants are ranked by the time that they use
 //     (usage.go), and so is a paced round (pacing.go).
@@ -366,101 +366,4 @@ func (e *Engine) lose(now time.Time, r *Request) {
 	if !r.group.load.heldUp.mostly() {
 		r.group.timedOut(now, r, e.enforcing())
 	}
-}
-
-// Tick does what depends on time alone. Call it every [TickEvery], and at once
-// after Hurry. If it returns true, wait for a poll of the network, call Polled,
-// and tick again at once.
-func (e *Engine) Tick(now time.Time) (poll bool) {
-	e.checkLag(now)
-	e.pacer.beginRound(now)
-	e.dispatch(now)
-	if elapsed := now.Sub(e.lastTick); elapsed >= TickEvery || elapsed < 0 {
-		e.lastTick, poll = now, true
-		e.scan(now)
-		e.reviewLanes(now, elapsed)
-		for _, g := range e.groups {
-			g.tick(now, elapsed, e.pressure.CPUUse, e.enforcing())
-		}
-		e.dispatch(now)
-		e.report(now)
-	}
-	return e.pacer.await(now, poll, e.NextTick())
-}
-
-// NextTick returns when Tick is due, if it has asked for no poll.
-func (e *Engine) NextTick() time.Time { return e.lastTick.Add(TickEvery) }
-
-// Polled ends the round that the last Tick began, unless some of the owners that
-// were woken have yet to get a CPU.
-func (e *Engine) Polled(now time.Time, behind bool) {
-	if e.checkLag(now); !behind || !e.pacer.on {
-		e.pacer.endRound(now, e.pressure.CPUs)
-	}
-	e.pacer.due = now
-}
-
-// Rest reports whether the engine needs no more ticks until the next Arrive.
-func (e *Engine) Rest(now time.Time) bool {
-	if !e.closed && e.settings.Mode != Off {
-		e.checkLag(now) // a pause is not idleness
-		for _, g := range e.groups {
-			if e.pacer.flooded(now) || g.waiting > 0 || g.standing || g.limiter.state != Open {
-				e.lastActive = now
-			}
-		}
-		if now.Sub(e.lastActive) < calm {
-			return false
-		}
-	}
-	e.pacer = pacer{}
-	e.memory.rest()
-	for _, g := range e.groups {
-		g.load, g.stride, g.standing = load{}, 1, false
-	}
-	e.reported.until = time.Time{}
-	e.report(now)
-	return true
-}
-
-// Pressure is what the driver measures of the process.
-type Pressure struct {
-	// CPUs is GOMAXPROCS. CPUUse is the share of the CPU allowance in use, and
-	// CPUShare the share of low-priority requests to refuse for it.
-	CPUs             int
-	CPUUse, CPUShare float64
-}
-
-// SetPressure replaces the measurements.
-func (e *Engine) SetPressure(p Pressure) {
-	p.CPUs = max(p.CPUs, 1)
-	e.pressure = p
-}
-
-func (e *Engine) checkLag(now time.Time) {
-	if e.settings.Mode == Off {
-		return
-	}
-	flooded := e.pacer.flooded(now)
-	if e.pacer.checkLag(now); !e.pacer.on && e.groups[0].cpuDelay == 0 && !e.groups[0].flooded {
-		return
-	}
-	for _, g := range e.groups {
-		if g.cpuDelay, g.flooded = e.pacer.delay(), e.pacer.flooded(now); g.flooded && !flooded {
-			g.brace(now, e.pacer.lag)
-		}
-	}
-	if !flooded && e.pacer.flooded(now) {
-		for _, r := range e.watch.requests { // the pause is no part of their latency
-			if r.phase.loads() && now.Sub(r.started) > e.pacer.lag {
-				r.started = r.started.Add(e.pacer.lag)
-			}
-		}
-	}
-}
-
-// Strained reports whether the group's requests may have to wait or be refused.
-func (e *Engine) Strained(g *Group) bool {
-	return e.forced != None || g.waiting > 0 || (e.settings.Mode != Off && (g.limiter.state != Open || e.memory.near(e.lastTick))) ||
-		(e.settings.Mode == Enforce && (e.closed || e.pacer.on || e.settings.MaxConcurrency > 0))
 }

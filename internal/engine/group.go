@@ -162,10 +162,10 @@ func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enfor
 	// Consumers crowd the handler from the start, so only their very first answers are used.
 	early := r.sequence <= baselineSamples/4 && route != g.routes[consumerRoute]
 	switch memory := max(baselineSamples, baselineLatencies*int(r.peers)); {
-	case !base.known() && r.sequence > max(minBaseline, route.ends+1) && route.ends < baselineSamples/2:
+	case !base.known() && r.sequence > max(minBaseline, route.ends+1) && route.ends < baselineSamples/2: // it overtook others
 	case !base.known() || (early && base.samples < baselineSamples && r.peers > 1 && g.pooled.score < enoughEvidence):
 		base.learn(latency, base.samples+1)
-	case g.cpuDelay > 0, late && !route.limited && max(g.pooled.score, route.evidence.score) > enoughEvidence*2/3:
+	case g.cpuDelay > 0, late && !route.limited && max(g.pooled.score, route.evidence.score) > enoughEvidence*2/3: // it may have waited
 	case !route.limited:
 		base.learn(latency, min(memory, base.samples+1))
 	case g.limiter.state == Cautious && g.held == 0 && g.crowd <= g.limiter.limit:
@@ -364,14 +364,13 @@ func (g *Group) tick(now time.Time, elapsed time.Duration, cpuUse float64, enfor
 	}
 }
 
-// gaining reports whether the trial of a higher limit, or the one before it, has
-// brought more throughput so far.
+// gaining reports whether the trial of a higher limit has added no delay so far,
+// or follows one that brought more throughput.
 func (g *Group) gaining() bool {
 	if g.limiter.climbing || g.window.answers < minWindow {
 		return g.limiter.climbing
 	}
-	gained, _ := compare(g.limiter.before, g.window.figures(losses, false))
-	return gained
+	return g.window.figures(losses, false).slowdown < g.limiter.before.slowdown*(1+tolerance)
 }
 
 func rounded(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }

@@ -67,6 +67,8 @@ const (
 	// For the usual shapes of latency, the number served side by side is about
 	// parallelPerOvertaken times the mean number that an answer overtakes.
 	parallelPerOvertaken = 2.5
+	// Work is uneven if its variance is unevenWork times its squared mean; exponential work has 1.
+	unevenWork = 0.6
 	// firstRest is the number of windows between the first probes.
 	firstRest = 2
 	// Nothing ending for stallLatencies is a stall.

@@ -88,7 +88,7 @@ func (w *window) figures(d demand, tight bool) figures {
 		squared := w.baseline * w.baseline
 		work := min(w.variance, 2*w.jumps) / squared
 		mix := (w.baselineSquares/squared - 1/n) * math.Pow(max(1-1/f.slowdown, 0), 2)
-		if uneven := work*n >= 0.6 && w.overtaken > 0 && w.answers >= 3*minWindow; uneven {
+		if uneven := work*n >= unevenWork && w.overtaken > 0 && w.answers >= 3*minWindow; uneven {
 			f.queue, f.room = f.crowd > parallelPerOvertaken*f.parallel, late*headroom > f.crowd
 		}
 		f.noise = math.Sqrt(max(work+mix+f.timedOut/n, 0)) + w.stale/(w.baseline+w.stale)
