@@ -160,9 +160,10 @@ func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enfor
 	// The memory is long in time too, or a slowly growing queue would pass for work.
 	// The first requests to start meet the least queue; the first to end are the quickest.
 	// Consumers crowd the handler from the start, so only their very first answers are used.
-	early := r.sequence <= baselineSamples/4 && route != g.routes[consumerRoute]
+	consumer := route == g.routes[consumerRoute]
+	early := r.sequence <= baselineSamples/4 && !consumer
 	switch memory := max(baselineSamples, baselineLatencies*int(r.peers)); {
-	case !base.known() && r.sequence > max(minBaseline, route.ends+1) && route.ends < baselineSamples/2: // it overtook others
+	case !base.known() && !consumer && r.sequence > max(minBaseline, route.ends+1) && route.ends < baselineSamples/2: // it overtook others
 	case !base.known() || (early && base.samples < baselineSamples && r.peers > 1 && g.pooled.score < enoughEvidence):
 		base.learn(latency, base.samples+1)
 	case g.cpuDelay > 0, late && !route.limited && max(g.pooled.score, route.evidence.score) > enoughEvidence*2/3: // it may have waited
