@@ -28,10 +28,13 @@ func TestTransportHedges(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				client, policy := depClient(t, outbound.Config{Internal: true, Hedge: true}, depInMemory(t, func(w http.ResponseWriter, r *http.Request) {
+				transport := depInMemory(t, func(w http.ResponseWriter, r *http.Request) {
 					body, _ := io.ReadAll(r.Body)
 					map[string]http.HandlerFunc{"1": depOK, "1put": c.first, "2put": c.second}[r.Header.Get(wire.Attempt)+string(body)](w, r)
-				}))
+				})
+				// On a reused bufconn, the last request's read deadline can fire late and cancel the next.
+				transport.DisableKeepAlives = true
+				client, policy := depClient(t, outbound.Config{Internal: true, Hedge: true}, transport)
 				for range 30 {
 					require.NoError(t, depSend(t.Context(), client, http.MethodGet, depURL, "").err)
 				}
