@@ -32,8 +32,6 @@ func TestTransportHedges(t *testing.T) {
 					body, _ := io.ReadAll(r.Body)
 					map[string]http.HandlerFunc{"1": depOK, "1put": c.first, "2put": c.second}[r.Header.Get(wire.Attempt)+string(body)](w, r)
 				})
-				// On a reused bufconn, the last request's read deadline can fire late and cancel the next.
-				transport.DisableKeepAlives = true
 				client, policy := depClient(t, outbound.Config{Internal: true, Hedge: true}, transport)
 				for range 30 {
 					require.NoError(t, depSend(t.Context(), client, http.MethodGet, depURL, "").err)

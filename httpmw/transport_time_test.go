@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -15,7 +16,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/headgate-go/headgate/httpmw"
 	"github.com/headgate-go/headgate/internal/wire"
@@ -26,12 +26,47 @@ const depURL = "http://dependency.test"
 
 // depInMemory serves without sockets, so that virtual time can pass.
 func depInMemory(t testing.TB, handler http.HandlerFunc) *http.Transport {
-	listener := bufconn.Listen(1 << 16)
+	listener := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	server := &http.Server{Handler: handler}
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { server.Close() })
-	return &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) }}
+	return &http.Transport{DialContext: listener.dial}
 }
+
+// pipeListener accepts the far ends of net.Pipes. gRPC's bufconn will not do:
+// net/http ends each request by setting a read deadline in the past and clearing
+// it, and bufconn applies that from a timer, which may cancel the next request.
+type pipeListener struct {
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
+	client, server := net.Pipe()
+	select {
+	case l.conns <- server:
+		return client, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *pipeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *pipeListener) Close() error {
+	l.once.Do(func() { close(l.closed) })
+	return nil
+}
+
+func (*pipeListener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "pipe"} }
 
 // depTrickle sends a dot a second for a minute.
 func depTrickle(status int) http.HandlerFunc {
