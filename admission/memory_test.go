@@ -29,9 +29,9 @@ type heap struct {
 	goMemLimit bool
 	unreadable bool
 	calls      sync.WaitGroup
+	flows      uint64 // offered so far
 
 	mu                  sync.Mutex
-	random              *rand.Rand
 	inUse, garbage      int64
 	live, peak          int64
 	collections, forced uint64
@@ -44,7 +44,7 @@ type heap struct {
 func withHeap(t *testing.T, config Config, base int64, test func(t *testing.T, h *heap)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		h := &heap{inUse: base, live: base, random: rand.New(rand.NewPCG(1, 2)), sent: map[string]int{}, served: map[string]int{}}
+		h := &heap{inUse: base, live: base, sent: map[string]int{}, served: map[string]int{}}
 		config.Logger = slog.New(&h.log)
 		h.ctrl = newController(t, config)
 		h.ctrl.memory.meter = h
@@ -99,13 +99,13 @@ type flow struct {
 
 func (h *heap) offer(span time.Duration, flows ...flow) {
 	for _, f := range flows {
+		// With a shared source, the scheduler would decide which flow gets which gaps.
+		h.flows++
+		random := rand.New(rand.NewPCG(1, h.flows))
 		h.calls.Go(func() {
 			for end := time.Now().Add(span); time.Now().Before(end); {
 				h.calls.Go(func() { h.call(f) })
-				h.mu.Lock()
-				gap := h.random.ExpFloat64() / f.perSecond
-				h.mu.Unlock()
-				time.Sleep(time.Duration(gap * float64(time.Second)))
+				time.Sleep(time.Duration(random.ExpFloat64() / f.perSecond * float64(time.Second)))
 			}
 		})
 	}
