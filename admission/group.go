@@ -118,8 +118,8 @@ func (c *Controller) addGroupLocked(name string) *group {
 
 // publishLocked tells the fast path of each group what it may do.
 func (c *Controller) publishLocked() {
-	sheds := c.pressure.CPUShare > 0
-	strained := sheds
+	sheds, pacing := c.pressure.CPUShare > 0, c.engine.Pacing() && c.config.Mode == Enforce
+	strained := sheds || pacing
 	for _, g := range c.groups {
 		g.strained = c.engine.Strained(g.state)
 		strained = strained || g.strained
@@ -139,13 +139,13 @@ func (c *Controller) publishLocked() {
 	}
 	store(&c.cpuSheds, sheds)
 	store(&c.strained, strained)
-	store(&c.pacing, c.engine.Pacing() && c.config.Mode == Enforce)
+	store(&c.pacing, pacing)
 }
 
 // syncLocked closes the fast path as soon as the engine needs to see every request.
 func (g *group) syncLocked() {
-	if !g.strained && g.ctrl.engine.Strained(g.state) {
-		g.ctrl.publishLocked()
+	if c := g.ctrl; !g.strained && (c.engine.Strained(g.state) || (c.engine.Pacing() && !c.strained.Load())) {
+		c.publishLocked()
 	}
 }
 

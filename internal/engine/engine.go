@@ -229,7 +229,7 @@ func (e *Engine) start(now time.Time, r *Request) {
 	r.group.load.admitted += float64(r.weight)
 	r.group.sampled += float64(r.weight)
 	r.group.balance(1)
-	e.pacer.spend(now, r.route)
+	e.pacer.spend(now, r.route, int(r.weight))
 	e.move(now, r, Running)
 	if g := r.group; r.route == g.routes[consumerRoute] && r.route.limited && g.fetching(now) {
 		r.crowd = max(r.crowd, int32(g.limiter.limit)) // the rest of its clump is about to start

@@ -106,17 +106,24 @@ func (p *pacer) allows(now time.Time, r *route, cpus int) bool {
 	}
 }
 
-func (p *pacer) spend(now time.Time, r *route) {
+// roomy reports whether the round has room for whatever comes next, so that a
+// sample of its requests is enough to keep to the budget.
+func (p *pacer) roomy(now time.Time, cpus int) bool {
+	return !p.on || (p.emptyRounds == 0 && p.longStarts == 0 && p.spent < p.budget()*time.Duration(cpus) && !p.flooded(now))
+}
+
+// spend charges the round for n starts.
+func (p *pacer) spend(now time.Time, r *route, n int) {
 	if !p.on {
 		return
 	}
-	if r.inRound++; r.inRound == 1 {
+	if r.inRound == 0 {
 		p.routes = append(p.routes, r)
 	}
-	if r.long() {
-		p.longStarts, r.lastStart = p.longStarts+1, now
+	if r.inRound += n; r.long() {
+		p.longStarts, r.lastStart = p.longStarts+n, now
 	} else {
-		p.spent += r.cpuCost()
+		p.spent += r.cpuCost() * time.Duration(n)
 	}
 }
 

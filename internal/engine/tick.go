@@ -97,5 +97,5 @@ func (e *Engine) checkLag(now time.Time) {
 // Strained reports whether the group's requests may have to wait or be refused.
 func (e *Engine) Strained(g *Group) bool {
 	return e.forced != None || g.waiting > 0 || (e.settings.Mode != Off && (g.limiter.state != Open || e.memory.near(e.lastTick))) ||
-		(e.settings.Mode == Enforce && (e.closed || e.pacer.on || e.settings.MaxConcurrency > 0))
+		(e.settings.Mode == Enforce && (e.closed || !e.pacer.roomy(e.lastActive, e.pressure.CPUs) || e.settings.MaxConcurrency > 0))
 }

@@ -6,13 +6,13 @@ import (
 )
 
 // usage is a count-min sketch of the time that each tenant or route has lately
-// used or is waiting to use. Its size is fixed. The price is that a light tenant
+// used or is waiting to use. Its size is bounded. The price is that a light tenant
 // that collides with heavy ones in both rows is taken for heavy.
 //
 // Counting service and not arrivals makes the shares even out: whoever is being
 // refused grows lighter until it is served again. The zero value is ready.
 type usage struct {
-	seconds *[2][usageWidth]float32 // nil until it is used
+	seconds [][2]float32 // by place and row; it grows to the highest place in use
 	total   float32
 	charges int
 }
@@ -32,10 +32,10 @@ func (u *usage) mark(tenant string) mark {
 
 // tier is 0 for the lightest users, and one more for each doubling of the share.
 func (u *usage) tier(m mark) uint8 {
-	if u.seconds == nil || m == (mark{}) {
+	if m == (mark{}) || int(max(m[0], m[1])) >= len(u.seconds) {
 		return 0
 	}
-	share := min(u.seconds[0][m[0]], u.seconds[1][m[1]]) / u.total
+	share := min(u.seconds[m[0]][0], u.seconds[m[1]][1]) / u.total
 	if !(share > 0) {
 		return 0
 	}
@@ -54,10 +54,8 @@ func (u *usage) charge(m mark, seconds float32, count int) {
 		return
 	}
 	u.charges, u.total = u.charges/2, u.total/2
-	for row := range u.seconds {
-		for i := range u.seconds[row] {
-			u.seconds[row][i] /= 2
-		}
+	for i, rows := range u.seconds {
+		u.seconds[i] = [2]float32{rows[0] / 2, rows[1] / 2}
 	}
 }
 
@@ -66,12 +64,12 @@ func (u *usage) add(m mark, seconds float32) {
 	if m == (mark{}) {
 		return
 	}
-	if u.seconds == nil {
-		u.seconds = new([2][usageWidth]float32)
+	if missing := int(max(m[0], m[1])) + 1 - len(u.seconds); missing > 0 {
+		u.seconds = append(u.seconds, make([][2]float32, missing)...)
 	}
-	u.total += max(seconds, -u.seconds[0][m[0]])
+	u.total += max(seconds, -u.seconds[m[0]][0])
 	for row, i := range m {
-		u.seconds[row][i] = max(u.seconds[row][i]+seconds, 0)
+		u.seconds[i][row] = max(u.seconds[i][row]+seconds, 0)
 	}
 }
 
