@@ -154,7 +154,7 @@ func (e *Engine) classify(now time.Time, g *Group, r *Request, c Class) *lane {
 		e.pacer.due = now // an arrival ends the driver's rest
 	}
 	e.checkLag(now)
-	e.lastActive = now
+	e.lastActive, e.pacer.transfers = now, e.pacer.transfers+max(c.Weight, 1)
 	*r = Request{
 		Owner: r.Owner, Due: r.Due, Left: r.Left,
 		level: uint8(c.Level.Index()), retry: c.Kind == Retry, weight: float32(max(c.Weight, 1)),
@@ -219,6 +219,7 @@ func (e *Engine) refuse(r *Request, reason Reason) {
 	r.Reason = reason
 	e.Refused[r.level][reason-1]++
 	r.route.refused++
+	e.pacer.transfers++
 	if reason == QueueTimeout || reason == QueueFull || reason == CPU || reason == Memory || r.group.standing {
 		r.group.load.offer(r)
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"slices"
 	"time"
 )
 
@@ -28,16 +29,21 @@ type pacer struct {
 	began        time.Time
 	routes       []*route      // that have started requests in this round
 	spent        time.Duration // of this round's budget
+	transfers    int           // requests read and refusals written in this round
 	longStarts   int           // of long requests, in this round
 	short        bool          // the budget has left waiters behind
 	waitingLevel int           // the highest priority of those, if lower ones must wait too
 
-	// background is how long a round takes with no starts: the work of other
-	// goroutines, and of requests that outlast their round. Busy is the part of
-	// the last round that its charges do not explain.
-	background, busy, lastEmpty time.Duration
-	emptyRounds                 int // to go, in which the background is measured
-	rounds                      int // since it was
+	// background is how long a round takes with no starts and no arrivals: the
+	// work of other goroutines, and of requests that outlast their round.
+	background, lastEmpty time.Duration
+	emptyRounds           int // to go, in which the background is measured
+	rounds                int // since it was
+
+	// busy is the part of the last round that its starts and arrivals do not
+	// explain. Usual is the same for the last round with no long request at work.
+	busy, usual time.Duration
+	longRoutes  []*route // that have had requests at work in this round
 }
 
 func (r *route) cpuCost() time.Duration {
@@ -78,8 +84,8 @@ func (p *pacer) checkLag(now time.Time) {
 	if p.lag = now.Sub(p.due); p.lag > maxLag {
 		p.on, p.lastNeeded = true, now
 	}
-	if p.lag >= pause {
-		p.floodUntil = now.Add(min(p.lag/2, calm))
+	if until := now.Add(min(p.lag/2, calm)); p.lag >= pause && until.After(p.floodUntil) {
+		p.floodUntil = until
 	}
 }
 
@@ -91,7 +97,7 @@ func (p *pacer) longestRound() time.Duration { return (1 + overBackground) * p.b
 
 // allows reports whether one more request of the route may start in this round.
 // Long requests have a quota of their own, so that one of them does not hold up
-// a thousand cheap ones, and wait while earlier ones keep the rounds long.
+// a thousand cheap ones, and wait while earlier ones may be keeping the rounds long.
 func (p *pacer) allows(now time.Time, r *route, cpus int) bool {
 	switch {
 	case !p.on:
@@ -99,7 +105,7 @@ func (p *pacer) allows(now time.Time, r *route, cpus int) bool {
 	case p.emptyRounds > 0:
 		return false
 	case r.long():
-		computing := r.running() >= cpus && p.busy > longRound && now.Sub(r.lastStart) < max(r.baseline.mean, r.recent, r.unknown())/time.Duration(cpus)
+		computing := p.busy > p.usual+timeSlice && now.Sub(r.lastStart) < maxStep*max(r.baseline.mean, r.recent, r.unknown())
 		return p.longStarts < cpus && !computing
 	default:
 		return p.spent < p.budget()*time.Duration(cpus)
@@ -122,8 +128,11 @@ func (p *pacer) spend(now time.Time, r *route, n int) {
 	}
 	if r.inRound += n; r.long() {
 		p.longStarts, r.lastStart = p.longStarts+n, now
+		if !slices.Contains(p.longRoutes, r) {
+			p.longRoutes = append(p.longRoutes, r)
+		}
 	} else {
-		p.spent += r.cpuCost() * time.Duration(n)
+		p.spent += max(r.cpuCost()*time.Duration(n), wakeCost)
 	}
 }
 
@@ -142,7 +151,8 @@ func (p *pacer) beginRound(now time.Time) {
 	for _, r := range p.routes {
 		r.inRound = 0
 	}
-	p.began, p.routes, p.spent, p.longStarts, p.short, p.asleep = now, p.routes[:0], 0, 0, false, false
+	p.longRoutes = slices.DeleteFunc(p.longRoutes, func(r *route) bool { return r.running() == 0 || !r.long() })
+	p.began, p.routes, p.spent, p.transfers, p.longStarts, p.short, p.asleep = now, p.routes[:0], 0, 0, 0, false, false
 }
 
 // await reports whether the driver should wait for a poll, or else sleep until the next tick.
@@ -158,21 +168,33 @@ func (p *pacer) endRound(now time.Time, cpus int) {
 	if p.polling = false; !p.on {
 		return
 	}
+	// The time for reading and refusing is no background. If it earned a larger
+	// budget, each round would bring more arrivals than the last.
 	took, charged := now.Sub(p.began), p.spent/time.Duration(cpus)
-	p.round, p.busy = max(took, p.round*7/8), took-charged
-	p.learn(max(took-p.background, 0)*time.Duration(cpus), cpus == 1 || p.short || took > shortRound)
+	reading := transferCost * time.Duration(p.transfers) / time.Duration(cpus)
+	p.round, p.busy = max(took, p.round*7/8), max(took-charged-reading, 0)
+	if len(p.longRoutes) == 0 {
+		p.usual = p.busy
+	}
+	others := p.background
+	if p.longStarts > 0 {
+		others = min(others, p.usual) // the rest is the work of the long requests themselves
+	}
+	if took < pause {
+		p.learn(max(took-others, 0)*time.Duration(cpus), reading*time.Duration(cpus), cpus == 1 || p.short || took > shortRound)
+	}
 	p.rounds++
 	switch {
 	case p.flooded(now):
 		// Rounds are long because sockets are being emptied. Every start puts off the end of that.
 		p.background, p.emptyRounds = 0, 0
 	case len(p.routes) == 0:
-		// The first empty round also reads what arrived during the one before.
-		p.background, p.lastEmpty, p.rounds = min(took, max(p.lastEmpty, p.background)), took, 0
-		if p.emptyRounds--; took <= shortRound || p.emptyRounds < 0 {
+		// One long round may be chance.
+		p.background, p.lastEmpty, p.rounds = min(p.busy, max(p.lastEmpty, p.background)), p.busy, 0
+		if p.emptyRounds--; p.busy <= shortRound || p.emptyRounds < 0 {
 			p.emptyRounds = 0
 		}
-	case p.short && charged >= p.budget() && (took > 2*(p.background+charged) || (p.background > shortRound && p.rounds >= remeasure)):
+	case p.short && charged >= p.budget() && (p.busy > 2*p.background+charged || (p.background > shortRound && p.rounds >= remeasure)):
 		p.emptyRounds = 2
 		fallthrough
 	default:
@@ -188,8 +210,9 @@ func (p *pacer) endRound(now time.Time, cpus int) {
 // learn shares the CPU time of a round among its routes, in proportion to their
 // present costs. Other work can only lengthen a round, so a cost that has been
 // measured falls faster than it rises. A round that may have left CPUs idle
-// cannot show that one is too high.
-func (p *pacer) learn(used time.Duration, full bool) {
+// cannot show that one is too high, nor time that may have gone on reading
+// that one is too low.
+func (p *pacer) learn(used, reading time.Duration, full bool) {
 	var charged time.Duration
 	for _, r := range p.routes {
 		charged += r.cpuCost() * time.Duration(r.inRound)
@@ -197,6 +220,7 @@ func (p *pacer) learn(used time.Duration, full bool) {
 	if charged == 0 || (used < charged && !full) {
 		return
 	}
+	used = max(used-reading, min(used, charged))
 	for _, r := range p.routes {
 		rise := 1 + tolerance
 		if r.rounds++; r.rounds <= 2 || p.short && r.cpuCost()*time.Duration(r.inRound) >= shortRound/2 {

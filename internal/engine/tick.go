@@ -87,8 +87,8 @@ func (e *Engine) checkLag(now time.Time) {
 	}
 	if !flooded && e.pacer.flooded(now) {
 		for _, r := range e.watch.requests { // the pause is no part of their latency
-			if r.phase.loads() && now.Sub(r.started) > e.pacer.lag {
-				r.started = r.started.Add(e.pacer.lag)
+			if r.phase.loads() {
+				r.started = r.started.Add(min(e.pacer.lag, now.Sub(r.started)))
 			}
 		}
 	}

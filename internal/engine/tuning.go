@@ -111,17 +111,22 @@ const (
 	// shortRound is long enough to make the cost of a poll small, and it is what
 	// a new request waits to be seen.
 	shortRound = 4 * time.Millisecond
-	// longRound is a round with more than two of the scheduler's time slices in it.
+	// A goroutine that computes is preempted after timeSlice, and a longRound has over two.
+	timeSlice = 10 * time.Millisecond
 	longRound = 25 * time.Millisecond
 	// New requests get overBackground times the CPU that background work takes.
 	overBackground = 3
 	// A long background is measured again after this many rounds.
 	remeasure = 8
-	// A route is first taken to cost firstCost, and never under the minCost of
-	// waking a goroutine. One round can multiply its cost by maxCostStep.
+	// A route is first taken to cost firstCost, and never under minCost. One round
+	// can multiply its cost by maxCostStep.
 	firstCost   = time.Millisecond
-	minCost     = 5 * time.Microsecond
+	minCost     = 100 * time.Nanosecond
 	maxCostStep = 4
+	// wakeCost is the least that a start is charged: that of waking a goroutine.
+	wakeCost = 5 * time.Microsecond
+	// transferCost is over twice what it takes to read a request or write a refusal.
+	transferCost = 50 * time.Microsecond
 )
 
 // The load figure and the hint for retries.

@@ -3,7 +3,6 @@
 package sim
 
 import (
-	"cmp"
 	"fmt"
 	"testing"
 	"time"
@@ -27,12 +26,6 @@ type machineKind struct {
 	compute time.Duration
 }
 
-// These machines miss the common bounds, as docs/benchmarks.md says. They must not get worse.
-var (
-	slowSettling = map[machineKind]time.Duration{{4, ms / 2}: 50 * ms, {1, 50 * ms}: 900 * ms}
-	slowRecovery = map[machineKind]time.Duration{{4, ms / 2}: 2 * second}
-)
-
 // machines have from 1 to 64 CPUs, with handlers slow enough to play in a moment.
 var machines = []machineKind{{1, ms}, {1, 50 * ms}, {2, ms}, {4, ms / 2}, {16, 2 * ms}, {16, 50 * ms}, {64, 8 * ms}, {64, 50 * ms}}
 
@@ -49,12 +42,13 @@ func TestCPUOverload(t *testing.T) {
 	onEachMachine(t, func(t *testing.T, cpus int, compute time.Duration) {
 		calm := max(second, 200*compute)
 		s, capacity := computing(cpus, compute, Steady(0.7).Then(calm, 3), 5*calm)
-		r := Run(s)
+		s.Duration += s.Flows[0].Timeout // when the load stops, the oldest waiters get their turn
+		r := Run(s).Between(0, 5*calm)
 		settled := r.Since(3 * calm)
 		t.Logf("goodput %.3f, critical %.4f, settled p99 %v", r.Since(calm).Goodput()/capacity, r.Level(priority.Critical).Success(), settled.P99())
 		assert.GreaterOrEqual(t, r.Since(calm).Goodput()/capacity, 0.85, r)
 		assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995, r)
-		assert.Less(t, settled.P99(), cmp.Or(slowSettling[machineKind{cpus, compute}], 25*ms+8*compute), r)
+		assert.Less(t, settled.P99(), 25*ms+8*compute, r)
 		assert.Less(t, bare(s).Since(calm).Level(priority.Critical).Success(), 0.3, "control")
 	})
 }
@@ -68,7 +62,7 @@ func TestStormOnTheCPUEnds(t *testing.T) {
 		took, recovered := r.Level(priority.Normal).Recovery(calm + s.PauseFor)
 		t.Logf("recovery %v", took)
 		assert.True(t, recovered, r)
-		assert.LessOrEqual(t, took, cmp.Or(slowRecovery[machineKind{cpus, compute}], 500*ms+s.Flows[0].Timeout), r)
+		assert.LessOrEqual(t, took, 500*ms+s.Flows[0].Timeout, r)
 		_, recovered = bare(s).Recovery(calm + s.PauseFor)
 		assert.False(t, recovered, "control")
 	})

@@ -15,7 +15,7 @@ const (
 	readCost   = 20 * time.Microsecond
 	answerCost = 15 * time.Microsecond
 	// hangUpCost is that of a closed connection and of the one that replaces it.
-	hangUpCost = 60 * time.Microsecond
+	hangUpCost = 10 * time.Microsecond
 	tickCost   = 5 * time.Microsecond
 )
 
