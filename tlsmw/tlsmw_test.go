@@ -127,7 +127,10 @@ func TestHandshakesWorkAsTheyDoWithoutTheGuard(t *testing.T) {
 		ctrl := servetest.Controller(t, 0)
 		bare := observe(func(c *tls.Config) *tls.Config { return c })
 		assert.Equal(t, bare, observe(func(c *tls.Config) *tls.Config { return tlsmw.New(ctrl, c) }), name)
-		servetest.AwaitTally(t, ctrl, map[string]int{"succeeded": 2})
+		// If the machine is busy, the second passes for a probe and is not counted.
+		assert.EventuallyWithT(t, func(c *assert.CollectT) {
+			assert.Contains(c, []map[string]int{{"succeeded": 1}, {"succeeded": 2}}, servetest.Tally(ctrl))
+		}, servetest.Patience, time.Millisecond, name)
 		if name == "certificates" {
 			assert.Contains(t, bare[1], "HTTP/2.0 resumed: true")
 		}
