@@ -206,8 +206,8 @@ func TestEachRowOfASweepAddsUp(t *testing.T) {
 	}
 }
 
+// It runs alone, since the other tests would make its generator late.
 func TestHarmTellsAGuardThatRefusesABatchJobFromNone(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	measure := func(name string, limit int64) string {
 		var inFlight atomic.Int64
@@ -220,9 +220,11 @@ func TestHarmTellsAGuardThatRefusesABatchJobFromNone(t *testing.T) {
 		}))
 		defer server.Close()
 		saved := filepath.Join(dir, name)
-		s := loadtest(t.Context(), "harm", "-json", "-rate=20", "-duration=500ms", "-output", saved, server.URL).summary(t)
-		if s.Verdict == results.Invalid {
-			t.Skip("the machine is too busy for the generator")
+		// An invalid run says nothing of the service, and is repeated as a user would.
+		s := summary{Verdict: results.Invalid}
+		for start := time.Now(); s.Verdict == results.Invalid; {
+			require.Less(t, time.Since(start), 3*time.Minute, "every run was invalid")
+			s = loadtest(t.Context(), "harm", "-json", "-rate=20", "-duration=500ms", "-output", saved, server.URL).summary(t)
 		}
 		require.Len(t, s.Tests[0].Runs, 3)
 		assert.Equal(t, limit < 50, s.Tests[0].Runs[2].Outcomes.Count(engine.Refused) > 0)
