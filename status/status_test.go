@@ -123,6 +123,7 @@ func TestSummary(t *testing.T) {
 	}{
 		"Idle: no request has arrived in the last second.":                                                    {},
 		"Admitting everything, because there is room now; load over the last few seconds is 40% of capacity.": {stats: stats{Load: 0.4}, last: refusing(priority.Low, admission.Canceled)},
+		"Admitting everything, because there is room now; CPU use is 3% of the allowance.":                    {stats: stats{Load: 0.03, InFlight: 5, CPU: shed.Reading{Use: 0.03}}},
 		"Admitting everything and measuring nothing, because the mode is off.":                                {stats: stats{Mode: admission.Off}},
 		"Shutting down: readiness fails, with 2 in flight, 0 queued and 1 streaming.":                         {stats: stats{Draining: true, InFlight: 2, Streams: 1}},
 		"CPU use cannot be read, so the CPU rule refuses nothing.":                                            {stats: stats{CPU: shed.Reading{Err: errors.New("gone")}}},

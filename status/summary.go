@@ -12,6 +12,9 @@ import (
 // when a limit is reached too.
 const busyCPU = 0.8
 
+// cpuNoise is how far the load can be above the CPU use that it was made from.
+const cpuNoise = 0.05
+
 // fullMemory is the use above which memory is worth a mention.
 const fullMemory = 0.9
 
@@ -30,6 +33,10 @@ var meanings = [admission.ReasonCount]string{
 // MaxConcurrency, and the rates of the last second.
 func admissionState(s *admission.Stats, ceiling int, last sample, w *window) finding {
 	load := fmt.Sprintf("load over the last few seconds is %s of capacity", percent(s.Load))
+	if s.CPU.Err == nil && s.Load < s.CPU.Use+cpuNoise && !s.Overloaded && last.turnedAway == 0 {
+		// Until a pool or a dependency has been full, only the CPU's capacity is known.
+		load = fmt.Sprintf("CPU use is %s of the allowance", percent(s.CPU.Use))
+	}
 	if s.CPU.Err != nil {
 		load += ", and CPU use cannot be read, so the CPU rule refuses nothing"
 	}

@@ -34,7 +34,7 @@ type finding struct {
 
 // diagnose returns the summary's sentences, the worst trouble first.
 func diagnose(s *admission.Stats, ceiling int, last sample, w *window) []finding {
-	all := slices.Concat(failingDependencies(w), failingRequests(w), slowRequests(s, w),
+	all := slices.Concat(failingDependencies(s, last, w), failingRequests(w), slowRequests(s, w),
 		[]finding{admissionState(s, ceiling, last, w)})
 	slices.SortStableFunc(all, func(a, b finding) int { return cmp.Compare(b.harm, a.harm) })
 	return all
@@ -44,7 +44,7 @@ func notable(failed, total uint64) bool {
 	return failed >= minFailures && share(failed, total) >= minFailureShare
 }
 
-func failingDependencies(w *window) (found []finding) {
+func failingDependencies(s *admission.Stats, last sample, w *window) (found []finding) {
 	for _, d := range w.dependencies {
 		if d.now.Breaker != outbound.BreakerOpen && !notable(d.failed, d.calls) {
 			continue
@@ -59,7 +59,11 @@ func failingDependencies(w *window) (found []finding) {
 		// A failed call usually fails its request too, and so does one that outlasts
 		// the request's caller. Counting them twice puts the cause before the effect.
 		lost := d.failed + min(d.canceled, w.finished[admission.Abandoned])
-		found = append(found, finding{text: text + ".", trouble: true, harm: 2 * w.rate(lost)})
+		harm := 2 * w.rate(lost)
+		if awaited, ok := awaitedDependency(s, w); ok && awaited.name == d.name {
+			harm += last.turnedAway // its calls hold the slots that these requests needed
+		}
+		found = append(found, finding{text: text + ".", trouble: true, harm: harm})
 	}
 	return found
 }
@@ -159,18 +163,22 @@ func routeName(name string) string {
 	return fmt.Sprintf("Route %.80q", name)
 }
 
-// waitingFor names the dependency, if any, that most requests in flight are calling.
-func waitingFor(s *admission.Stats, w *window) string {
-	var busiest dependencyWindow
+// awaitedDependency returns the dependency, if any, that most requests in flight are calling.
+func awaitedDependency(s *admission.Stats, w *window) (busiest dependencyWindow, ok bool) {
 	for _, d := range w.dependencies {
 		if d.now.InFlight > busiest.now.InFlight {
 			busiest = d
 		}
 	}
-	if 2*busiest.now.InFlight <= max(s.InFlight, 2) {
+	return busiest, 2*busiest.now.InFlight > max(s.InFlight, 2)
+}
+
+func waitingFor(s *admission.Stats, w *window) string {
+	d, ok := awaitedDependency(s, w)
+	if !ok {
 		return ""
 	}
-	return fmt.Sprintf(", with %d calls waiting for dependency %q", busiest.now.InFlight, busiest.name)
+	return fmt.Sprintf(", with %d calls waiting for dependency %q", d.now.InFlight, d.name)
 }
 
 // heaviestRoute names the route, if any, that has most of the work. Of several it

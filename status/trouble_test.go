@@ -160,23 +160,35 @@ func TestACostlyRouteWithFewRequestsIsNamed(t *testing.T) {
 	assert.NotContains(t, after(s).Summary, "Route", "both are refused about as often")
 }
 
+// firstSentence is like after, for a controller with a dependency.
+func firstSentence(s admission.Stats, stock outbound.Stats) string {
+	before := &snapshot{at: time.Now(), dependencies: make([]dependencySnapshot, 1)}
+	now := &snapshot{at: before.at.Add(10 * time.Second), Stats: s, dependencies: []dependencySnapshot{{"stock", stock}}}
+	w := newWindow(before, now, nil)
+	return diagnose(&s, 0, newSample(before, now), &w)[0].text
+}
+
 func TestADependencyThatCallersGiveUpOnIsNamedFirst(t *testing.T) {
 	s := admission.Stats{InFlight: 100}
 	s.Admitted[0], s.Finished[0] = 1100, outcomes{admission.Succeeded: 700, admission.Abandoned: 300}
 	stock := outbound.Stats{Calls: 1100, InFlight: 100}
-	first := func() string {
-		before := &snapshot{at: time.Now(), dependencies: make([]dependencySnapshot, 1)}
-		now := &snapshot{at: before.at.Add(10 * time.Second), Stats: s, dependencies: []dependencySnapshot{{"stock", stock}}}
-		w := newWindow(before, now, nil)
-		return diagnose(&s, 0, newSample(before, now), &w)[0].text
-	}
-	assert.NotContains(t, first(), "stock", "its calls are in flight, but none was cut short")
+	assert.NotContains(t, firstSentence(s, stock), "stock", "its calls are in flight, but none was cut short")
 
 	stock.Failures[outbound.ReasonCanceled] = 300
-	assert.Regexp(t, `^Requests are failing: 30% .* mostly while waiting for dependency "stock"`, first())
+	assert.Regexp(t, `^Requests are failing: 30% .* mostly while waiting for dependency "stock"`, firstSentence(s, stock))
 
 	stock.Failures[outbound.ReasonRefused] = 50
-	assert.Regexp(t, `^Dependency "stock" is overloaded`, first())
+	assert.Regexp(t, `^Dependency "stock" is overloaded`, firstSentence(s, stock))
+}
+
+func TestAFailingDependencyComesBeforeTheRefusalsThatItCauses(t *testing.T) {
+	s := admission.Stats{InFlight: 8, Groups: []admission.GroupStats{{Limit: 8, InFlight: 8}}}
+	s.Admitted[0], s.Refused[0][admission.QueueTimeout] = 200, 300
+	stock := outbound.Stats{Calls: 200}
+	stock.Failures[outbound.ReasonTimeout] = 60
+	assert.Regexp(t, `^Refusing 60%`, firstSentence(s, stock), "the slots are taken by other work")
+	stock.InFlight = 7
+	assert.Regexp(t, `^Dependency "stock" is timing out`, firstSentence(s, stock))
 }
 
 func TestASlowRouteIsReportedUntilThatIsNormal(t *testing.T) {
