@@ -149,7 +149,7 @@ func (c *Controller) await(ctx context.Context, rec *record, onQueue func()) {
 		if !decided {
 			<-rec.decided
 		}
-		c.woken.Add(-1)
+		c.ran()
 	}()
 	if onQueue != nil {
 		onQueue()

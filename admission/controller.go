@@ -32,15 +32,16 @@ type Controller struct {
 	stopOnce       sync.Once
 	closeOnce      sync.Once
 
-	parker  *netpoll.Parker
-	wake    chan struct{} // tells the supervisor to look again
-	stopped sync.WaitGroup
-	cpu     cpuReader
-	memory  memoryReader
-	log     logQueue
+	parker   *netpoll.Parker
+	wake     chan struct{} // tells the supervisor to look again
+	caughtUp chan struct{} // tells it that woken has fallen to zero
+	stopped  sync.WaitGroup
+	cpu      cpuReader
+	memory   memoryReader
+	log      logQueue
 
 	// mu is never held while user code runs. Only the log queue's lock is taken under it.
-	mu         sync.Mutex
+	mu         lock
 	engine     *engine.Engine
 	config     Config
 	groups     []*group
@@ -66,6 +67,7 @@ func New(config Config) (*Controller, error) {
 		memory:   memoryReader{meter: shed.NewMemoryMeter()},
 		stopping: make(chan struct{}),
 		wake:     make(chan struct{}, 1),
+		caughtUp: make(chan struct{}, 1),
 	}
 	c.engine = engine.New(driver{c}, rand.Uint64())
 	c.named.Store(&map[string]*group{})

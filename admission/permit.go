@@ -34,6 +34,7 @@ type record struct {
 	request engine.Request
 	decided chan struct{} // gets a value when the request leaves the queue
 	resumed chan struct{} // is closed when a Resume may return
+	next    *record       // in the lock's list of those to wake
 }
 
 const (
@@ -41,12 +42,11 @@ const (
 	nextUse    = 2
 )
 
-// Wake implements [engine.Owner]. A request leaves the queue once, so the send
-// finds room in the channel.
+// Wake implements [engine.Owner].
 func (r *record) Wake() {
 	if r.resumed == nil {
 		r.group.ctrl.woken.Add(1)
-		r.decided <- struct{}{}
+		r.group.ctrl.mu.wakeOnUnlock(r)
 		return
 	}
 	close(r.resumed)

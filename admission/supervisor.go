@@ -11,9 +11,11 @@ import (
 // driver is the controller as the engine sees it. Its methods run under the lock.
 type driver struct{ *Controller }
 
-func (d driver) Hurry() {
+func (d driver) Hurry() { signal(d.wake) }
+
+func signal(to chan<- struct{}) {
 	select {
-	case d.wake <- struct{}{}:
+	case to <- struct{}{}:
 	default:
 	}
 }
@@ -51,7 +53,7 @@ func (c *Controller) supervise() {
 			return
 		}
 		if poll {
-			c.parker.Park()
+			c.awaitRound(timer, next)
 			continue
 		}
 		timer.Reset(time.Until(next))
@@ -59,6 +61,27 @@ func (c *Controller) supervise() {
 		case <-timer.C:
 		case <-c.wake:
 		}
+	}
+}
+
+// awaitRound waits until the woken requests have had a CPU and the network has
+// been polled, or else until the next tick. An idle CPU polls before it takes work
+// from a busy one, so parking again and again would keep it from those requests.
+func (c *Controller) awaitRound(timer *time.Timer, next time.Time) {
+	for c.parker.Park(); c.woken.Load() > 0 && c.pacing.Load(); c.parker.Park() {
+		timer.Reset(time.Until(next))
+		select {
+		case <-timer.C:
+			return
+		case <-c.caughtUp:
+		}
+	}
+}
+
+// ran counts a woken request that has got a CPU.
+func (c *Controller) ran() {
+	if c.woken.Add(-1) == 0 {
+		signal(c.caughtUp)
 	}
 }
 
