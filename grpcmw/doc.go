@@ -12,7 +12,7 @@
 // second. Health checks take no slot.
 //
 // A client gets its timeouts, retries and circuit breaker from the client
-// interceptors.
+// interceptors. [SkipFrozen] keeps its calls off a replica that has stopped answering.
 //
 // The package only translates: the decisions are made in packages admission and
 // outbound. Everything in it is safe for concurrent use.

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
-	_ "google.golang.org/grpc/balancer/leastrequest"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/resolver"
@@ -174,43 +173,43 @@ func balancer(config string) []grpc.DialOption {
 	return []grpc.DialOption{grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [` + config + `]}`)}
 }
 
-func TestAFrozenReplicaIsDropped(t *testing.T) {
-	success := func(options []grpc.DialOption, after time.Duration) (share float64) {
-		synctest.Test(t, func(t *testing.T) {
-			client, replicas := cluster{slots: []int{10, 10, 10}, loadReports: true, options: options}.start(t)
-			offer(client, 200, 0, 4*time.Second)
-			replicas[0].frozen.Store(true)
-			share = offer(client, 200, after, 5*time.Second)
-		})
-		return share
+// frozen returns the share of tasks of four reads that succeed in the ten seconds
+// after one replica of three has frozen.
+func frozen(tb testing.TB, c cluster, withPolicy bool) float64 {
+	if c.slots, c.loadReports = []int{20, 20, 20}, true; withPolicy {
+		policy, err := outbound.New(outbound.Config{Internal: true, Logger: slog.New(slog.DiscardHandler)})
+		require.NoError(tb, err)
+		c.options = append(grpcmw.DialOptions(policy), c.options...)
 	}
-	assert.Less(t, success(balancer(`{"weighted_round_robin": {}}`), 12*time.Second), 0.9, "control")
-	assert.GreaterOrEqual(t, success(recipes.BalancedDialOptions(), 12*time.Second), 0.99)
-	assert.Greater(t, success(balancer(`{"least_request_experimental": {"choiceCount": 10}}`), 0), 0.9, "from the first instant")
+	client, replicas := c.start(tb)
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	const calm = 3 * time.Second
+	tasks.Go(func() {
+		time.Sleep(calm)
+		replicas[0].frozen.Store(true)
+	})
+	// The tasks that are under way when it freezes count too.
+	return offerTasks(client, 4, 90, calm-4*slotTime, 10*time.Second)
 }
 
-// Tasks of four reads within a second, while one replica of three is frozen.
 func TestTasksBesideAFrozenReplica(t *testing.T) {
-	success := func(options []grpc.DialOption, withPolicy bool, after time.Duration) (share float64) {
-		synctest.Test(t, func(t *testing.T) {
-			if withPolicy {
-				policy, err := outbound.New(outbound.Config{Internal: true, Logger: slog.New(slog.DiscardHandler)})
-				require.NoError(t, err)
-				options = append(grpcmw.DialOptions(policy), options...)
-			}
-			client, replicas := cluster{slots: []int{20, 20, 20}, loadReports: true, options: options}.start(t)
-			offerTasks(client, 4, 90, 0, 4*time.Second)
-			replicas[0].frozen.Store(true)
-			share = offerTasks(client, 4, 90, after, 10*time.Second)
-		})
+	success := func(options []grpc.DialOption, withPolicy bool) (share float64) {
+		synctest.Test(t, func(t *testing.T) { share = frozen(t, cluster{options: options}, withPolicy) })
 		return share
 	}
-	roundRobin, leastRequest := balancer(`{"round_robin": {}}`), balancer(`{"least_request_experimental": {"choiceCount": 10}}`)
-	bare, guarded := success(roundRobin, false, 0), success(roundRobin, true, 0)
-	early, late := success(recipes.BalancedDialOptions(), true, 0), success(recipes.BalancedDialOptions(), true, 12*time.Second)
-	least := success(leastRequest, true, 0)
-	t.Logf("round robin: %.3f bare, %.3f with a policy; the recipe: %.3f in the first 10 s, %.3f after 12 s; least request: %.3f", bare, guarded, early, late, least)
+	roundRobin := balancer(`{"round_robin": {}}`)
+	bare, guarded := success(roundRobin, false), success(roundRobin, true)
+	skipped, both := success(recipes.BalancedDialOptions(), false), success(recipes.BalancedDialOptions(), true)
+	t.Logf("round robin: %.3f, and %.3f with a policy; the recipe: %.3f, and %.3f with a policy", bare, guarded, skipped, both)
+	assert.Less(t, bare, 0.3, "control")
 	assert.Greater(t, guarded, bare)
-	assert.GreaterOrEqual(t, late, 0.99)
-	assert.Greater(t, least, 0.95)
+	assert.Greater(t, skipped, 0.95)
+	assert.GreaterOrEqual(t, both, 0.99)
+}
+
+func BenchmarkFrozenReplicaOnSockets(b *testing.B) {
+	for b.Loop() {
+		b.ReportMetric(100*frozen(b, cluster{options: recipes.BalancedDialOptions(), sockets: true}, true), "%success")
+	}
 }
