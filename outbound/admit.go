@@ -22,6 +22,7 @@ func (r *run) admit(a *attempt) (Reason, bool) {
 	}
 
 	p.counts.Attempts++
+	a.serial = p.counts.Attempts
 	if r.attempts++; r.attempts > 1 {
 		p.counts.Retries++
 		return 0, true

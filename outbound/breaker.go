@@ -57,6 +57,7 @@ type breakerCounts struct {
 	unix             int64
 	attempts, faults int
 	partialFaults    int // these are among the faults
+	successes        int // in the window, those of its busiest second
 }
 
 // permit identifies an attempt that the breaker allowed.
@@ -127,7 +128,9 @@ func (b *breaker) count(now time.Time, v verdict) {
 	if second.unix != unix {
 		*second = breakerCounts{unix: unix}
 	}
-	second.attempts++
+	if second.attempts++; v == success {
+		second.successes++
+	}
 	if !v.isFault() {
 		return
 	}
@@ -150,6 +153,7 @@ func (b *breaker) recent(now time.Time) (total breakerCounts) {
 			total.attempts += second.attempts
 			total.faults += second.faults
 			total.partialFaults += second.partialFaults
+			total.successes = max(total.successes, second.successes)
 		}
 	}
 	return total

@@ -209,6 +209,33 @@ func TestWhenATimeoutIsAFault(t *testing.T) {
 	}
 }
 
+// A dependency that answered 50 calls a second stops answering.
+func TestTimeoutsInASurgeThrottleCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls sync.WaitGroup
+		defer calls.Wait()
+		send := func(p *outbound.Policy, rate int, length time.Duration, fn func(context.Context) (int, error)) {
+			for end := time.Now().Add(length); time.Now().Before(end); time.Sleep(time.Second / time.Duration(rate)) {
+				calls.Go(func() { _, _ = outbound.Do(within(t, 500*time.Millisecond), p, outbound.Write, fn) })
+			}
+		}
+		hungFor3s := func(rate int) *outbound.Policy {
+			p := newPolicy(t, outbound.Config{Internal: true})
+			send(p, 50, 2*time.Second, takes(time.Millisecond, 0, nil))
+			send(p, rate, 3*time.Second, hang)
+			return p
+		}
+		assert.Equal(t, outbound.BreakerOpen, hungFor3s(50).Stats().Breaker, "at the usual rate")
+
+		p := hungFor3s(1000)
+		assert.Zero(t, p.Stats().BreakerOpenings)
+		assert.Greater(t, p.Stats().Throttled[priority.Normal.Index()], 0.6)
+		assert.True(t, letsThrough(priority.NewContext(t.Context(), priority.Critical), p))
+		send(p, 1000, 10*time.Second, hang)
+		assert.NotZero(t, p.Stats().BreakerOpenings, "fewer calls were no cure")
+	})
+}
+
 func TestOneFrozenReplicaOfTwoDoesNotOpenTheBreaker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPolicy(t, outbound.Config{})

@@ -96,6 +96,7 @@ type run struct {
 type attempt struct {
 	Attempt
 	first      bool
+	serial     uint64 // its place among the policy's attempts; zero for a hedge or a body
 	permit     permit
 	hedgeAfter time.Duration // zero for no hedge
 

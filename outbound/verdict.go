@@ -18,6 +18,10 @@ const (
 	minSilentTimeout = 50 * time.Millisecond
 )
 
+// A surge is surgeFactor times the calls that the dependency has lately answered
+// in the same time, and minSurge more, which is a burst that any should bear.
+const surgeFactor, minSurge = 2, 100
+
 // verdict is what an attempt says about the dependency.
 type verdict uint8
 
@@ -49,11 +53,15 @@ func (c *callInfo) judgeLocked(a *attempt) verdict {
 	case result.Stream && a.end.Sub(a.start) > breakerWindow:
 		// A restart ends all subscriptions at once, and says nothing of new calls.
 		return inconclusive
+	case result.OutOfTime && !c.timeoutIsFaultLocked(a):
+		return inconclusive
+	case result.OutOfTime && c.Internal && c.policy.surgedLocked(a):
+		// The calls are the cause, and may keep any answer from getting through. The
+		// throttle sends fewer, where the breaker would fail every priority.
+		return refusal
 	case result.OutOfTime && c.policy.limiting(a.end):
 		// A sudden overload times out a whole queue before the dependency begins to
 		// refuse. An open breaker would then fail the priorities that it still serves.
-		return inconclusive
-	case result.OutOfTime && !c.timeoutIsFaultLocked(a):
 		return inconclusive
 	case result.OutOfTime && a.allowed < c.timeouts.attempt && c.policy.lastAnswer.After(a.start):
 		return partialFault
@@ -76,6 +84,12 @@ func (c *callInfo) timeoutIsFaultLocked(a *attempt) bool {
 		slow := p.latencies.answers > 0 && a.allowed >= max(minFaultTimeout, farSlower*p.latencies.p99)
 		return slow || a.allowed >= c.timeouts.attempt
 	}
+}
+
+// surgedLocked reports whether a surge of calls was sent while the attempt waited.
+func (p *Policy) surgedLocked(a *attempt) bool {
+	usual := float64(p.breaker.recent(a.end).successes) * a.took().Seconds()
+	return a.serial > 0 && usual > 0 && float64(p.counts.Attempts-a.serial) > minSurge+surgeFactor*usual
 }
 
 // record learns from an attempt that has returned. If its answer goes on in a
@@ -108,7 +122,9 @@ func (c *callInfo) concludeLocked(a *attempt) verdict {
 		p.budget.earn(a.end)
 		p.throttle.accepted(a.end, c.level)
 	case refusal:
-		p.lastAnswer = a.end
+		if !a.result.OutOfTime {
+			p.lastAnswer = a.end
+		}
 		if c.cohort < a.result.Cutoff {
 			// The throttle holds back calls by chance, which would split up tasks.
 			p.throttle.lastRefusal = a.end
