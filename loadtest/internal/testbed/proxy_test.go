@@ -48,7 +48,7 @@ func post(t *testing.T, url string, header http.Header) (status int) {
 	return response.StatusCode
 }
 
-func TestTheProxyStripsStrangersPrioritiesAndStampsTheStart(t *testing.T) {
+func TestTheProxyStripsStrangersClaimsAndStampsTheStart(t *testing.T) {
 	for internal, want := range map[string][]string{"10.0.0.0/8": nil, "10.0.0.0/8 127.0.0.1": {"critical", "high"}} {
 		seen := make(chan http.Header, 1)
 		url := proxyBefore(t, internal, func(_ http.ResponseWriter, r *http.Request) { seen <- r.Header })
@@ -56,9 +56,13 @@ func TestTheProxyStripsStrangersPrioritiesAndStampsTheStart(t *testing.T) {
 			sent := time.Now()
 			require.Equal(t, http.StatusOK, post(t, url, http.Header{
 				"Content-Type": {contentType}, "x-request-PRIORITY": {"critical", "high"}, "X-Request-Start": {"t=1"},
+				"X-Request-Cohort": {"2"}, "X-Request-Attempt": {"2"}, "X-Envoy-Attempt-Count": {"2"}, "Grpc-Previous-Rpc-Attempts": {"2"},
 			}))
 			header := <-seen
 			assert.Equal(t, want, header["X-Request-Priority"], internal)
+			for _, claim := range []string{"X-Request-Cohort", "X-Request-Attempt", "X-Envoy-Attempt-Count", "Grpc-Previous-Rpc-Attempts"} {
+				assert.Equal(t, want != nil, header.Get(claim) != "", claim)
+			}
 
 			// Read a second later, the stamp must give an age of a second.
 			require.Len(t, header["X-Request-Start"], 1)
