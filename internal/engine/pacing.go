@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/headgate-go/headgate/priority"
 )
 
 // pacer keeps a server that is short of CPU from starting work faster than it
@@ -23,6 +25,7 @@ type pacer struct {
 	lag, round time.Duration // how late the driver is, and the longest recent round
 	lastNeeded time.Time     // when the driver was last late, or a round left waiters behind
 	floodUntil time.Time     // until when the sockets may hold requests from a pause
+	drained    time.Time     // the end of the last long round that went on emptying them
 	asleep     bool          // the driver waits for the next tick
 
 	polling      bool // the round has yet to end
@@ -76,6 +79,20 @@ func (p *pacer) delay() time.Duration {
 }
 
 func (p *pacer) flooded(now time.Time) bool { return now.Before(p.floodUntil) }
+
+// floodPatience shortens the patience of a lane that is losing callers in a flood.
+// Its retries, and the requests that lay in the sockets for an unknown time, would
+// keep the fresh requests of lower lanes waiting until those were lost too.
+func (p *pacer) floodPatience(now time.Time, l *lane, usual time.Duration) time.Duration {
+	switch {
+	case !p.flooded(now) || !l.queue.Standing() || l.rank.level() >= priority.High.Index():
+		return usual
+	case l.rank.kind() == Retry:
+		return min(usual, TickEvery)
+	default:
+		return min(usual, now.Sub(p.drained))
+	}
+}
 
 func (p *pacer) checkLag(now time.Time) {
 	if p.due.IsZero() { // the driver rests, so no tick can be late
@@ -187,7 +204,9 @@ func (p *pacer) endRound(now time.Time, cpus int) {
 	switch {
 	case p.flooded(now):
 		// Rounds are long because sockets are being emptied. Every start puts off the end of that.
-		p.background, p.emptyRounds = 0, 0
+		if p.background, p.emptyRounds = 0, 0; min(took, reading) > longRound {
+			p.drained = now
+		}
 	case len(p.routes) == 0:
 		// One long round may be chance.
 		p.background, p.lastEmpty, p.rounds = min(p.busy, max(p.lastEmpty, p.background)), p.busy, 0

@@ -337,14 +337,15 @@ func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
 	l.rate = smooth(l.rate, float64(l.starts)/elapsed.Seconds(), elapsed, rateMemory(l.latency))
 	l.starts = 0
 	l.reviewCohorts(now, elapsed)
-	// The stale requests of a flood are no reason to shed live ones that matter.
-	misleading := (l.rank&heldByLimit != 0 && !l.group.settled(now)) || (e.pacer.flooded(now) && l.rank.level() >= priority.High.Index())
+	// A flood is a backlog and no overload, so only its less important retries are shed.
+	misleading := e.pacer.flooded(now) && (l.rank.kind() != Retry || l.rank.level() >= priority.High.Index())
+	misleading = misleading || (l.rank&heldByLimit != 0 && !l.group.settled(now))
 	misleading = misleading || (l.group.catchingUp() && l.group.waiting > minWindow && l.rank.kind() != Retry)
 	if !l.cohorts.holds() && (l.queue.Mode() != lifo.LIFO || !misleading) {
 		l.queue.Review(now, e.laneLatency(l))
 	}
 	l.group.recall(now, l)
-	for patience := e.patience(l); l.queue.Len() > 0 && l.queue.Oldest().Waited(now) >= patience; {
+	for patience := e.pacer.floodPatience(now, l, e.patience(l)); l.queue.Len() > 0 && l.queue.Oldest().Waited(now) >= patience; {
 		e.drop(now, l.queue.Oldest().Value, QueueTimeout)
 	}
 }

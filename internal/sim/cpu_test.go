@@ -21,6 +21,12 @@ func computing(cpus int, compute time.Duration, load Schedule, duration time.Dur
 	}}}, capacity
 }
 
+// ceiling is the most goodput that any guard can have at a load, as a share of
+// the capacity: each request beyond it still has to be read and answered.
+func ceiling(compute time.Duration, load float64) float64 {
+	return 1 - (load-1)*float64(readCost+answerCost)/float64(compute)
+}
+
 type machineKind struct {
 	cpus    int
 	compute time.Duration
@@ -46,23 +52,44 @@ func TestCPUOverload(t *testing.T) {
 		r := Run(s).Between(0, 5*calm)
 		settled := r.Since(3 * calm)
 		t.Logf("goodput %.3f, critical %.4f, settled p99 %v", r.Since(calm).Goodput()/capacity, r.Level(priority.Critical).Success(), settled.P99())
-		assert.GreaterOrEqual(t, r.Since(calm).Goodput()/capacity, 0.85, r)
+		assert.GreaterOrEqual(t, r.Since(calm).Goodput()/capacity, 0.97*ceiling(compute, 3), r)
 		assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995, r)
 		assert.Less(t, settled.P99(), 25*ms+8*compute, r)
 		assert.Less(t, bare(s).Since(calm).Level(priority.Critical).Success(), 0.3, "control")
 	})
 }
 
+// With -v it prints how busy the controller's lock would be.
+func TestCPUOverloadAtHighRates(t *testing.T) {
+	// lockHold is the mean time of a call to the engine, on sockets with two cores at 3×.
+	const lockHold, µs = 750 * time.Nanosecond, time.Microsecond
+	for _, m := range []struct {
+		machineKind
+		load float64
+	}{{machineKind{4, 20 * µs}, 1.3}, {machineKind{16, 100 * µs}, 2}, {machineKind{64, ms}, 3}} {
+		s, capacity := computing(m.cpus, m.compute, Steady(0.7).Then(200*ms, m.load), 2500*ms)
+		whole := Run(s)
+		r, busy := whole.Between(200*ms, 2200*ms), float64(whole.Locks)*float64(lockHold)/float64(s.Duration)
+		t.Logf("%d×%v at %v×: goodput %.3f of %.3f, settled p99 %v, lock %.2f busy",
+			m.cpus, m.compute, m.load, r.Goodput()/capacity, ceiling(m.compute, m.load), r.Since(1700*ms).P99(), busy)
+		assert.GreaterOrEqual(t, r.Goodput()/capacity, 0.95*ceiling(m.compute, m.load), r)
+		assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.999, r)
+		assert.Less(t, busy, 1.0/3)
+	}
+}
+
 func TestStormOnTheCPUEnds(t *testing.T) {
 	onEachMachine(t, func(t *testing.T, cpus int, compute time.Duration) {
 		calm := max(second, 200*compute)
-		s, _ := computing(cpus, compute, Steady(0.7), calm+12*second)
+		s, capacity := computing(cpus, compute, Steady(0.7), calm+12*second)
 		s.PauseAt, s.PauseFor, s.Flows[0].Retries = calm, 2*second, 3
 		r := Run(s)
 		took, recovered := r.Level(priority.Normal).Recovery(calm + s.PauseFor)
 		t.Logf("recovery %v", took)
 		assert.True(t, recovered, r)
-		assert.LessOrEqual(t, took, 500*ms+s.Flows[0].Timeout, r)
+		// No guard can skip the connections of callers who have left.
+		left := scale(readCost+answerCost+hangUpCost, 0.7*capacity*s.PauseFor.Seconds()*4/float64(cpus))
+		assert.LessOrEqual(t, took, left+s.Flows[0].Timeout, r)
 		_, recovered = bare(s).Recovery(calm + s.PauseFor)
 		assert.False(t, recovered, "control")
 	})
