@@ -31,8 +31,9 @@ type flow struct {
 	calm float64
 	// reconnects opens a connection for each request.
 	reconnects bool
-	// protocol replaces the trial's.
+	// protocol and pods replace the trial's.
 	protocol engine.Protocol
+	pods     int
 	// success and served name the figures for the share of the flow that succeeds,
 	// and for its successes in a second.
 	success, served figure
@@ -62,7 +63,7 @@ func (f flows) run(ctx context.Context, t *trial) (figures, error) {
 		for i, flow := range f.of {
 			plan, rate := plan, cmp.Or(flow.rate, flow.load*capacity)
 			plan.Requests, plan.Seed, plan.Even = []engine.Request{flow.request()}, plan.Seed*uint64(len(f.of))+uint64(i), f.burst
-			plan.Protocol = cmp.Or(flow.protocol, plan.Protocol)
+			plan.Protocol, plan.Pods = cmp.Or(flow.protocol, plan.Protocol), cmp.Or(flow.pods, plan.Pods)
 			plan.Stages = []engine.Stage{{Duration: leadIn, Rate: flow.calm * rate}, {Duration: end - leadIn, Rate: rate}}
 			group.Go(func() (err error) {
 				results[i], err = engine.Run(ctx, plan)

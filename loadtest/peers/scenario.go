@@ -148,9 +148,10 @@ var scenarios = func() (all []*scenario) {
 			contenders: memoryGuards, figures: []figure{settledSuccess, success, alive, p99},
 			targets: []target{always(alive, 100), fixed(settledSuccess, 100)}})
 	}
-	// Over HTTP/1.1 a caller whose connection is busy would open a new one.
+	// Over HTTP/1.1 a caller whose connection is busy would open a new one. Over
+	// HTTP/2 it connects with its first call, so all must call before the storm.
 	onKeptConnections := criticalCalls
-	onKeptConnections.protocol = engine.HTTP2
+	onKeptConnections.protocol, onKeptConnections.pods = engine.HTTP2, 10
 	add(scenario{row: "27", title: "1,400 TLS handshakes a second", conditions: conditions{Workload: "handshakes", TLS: true, RSA: true},
 		course: flows{length: overloadLength, of: []flow{
 			{path: workPath, rate: 1400, calm: 0.1, reconnects: true, success: newSuccess}, onKeptConnections,
