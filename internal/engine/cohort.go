@@ -164,6 +164,16 @@ func (l *lane) started(credit float64) {
 	}
 }
 
+// leftTask counts a loss that the lane's queue puts down to an impatient caller,
+// because others have waited longer. The call may be a task's last, whose time the
+// earlier ones have used: a queue that serves every first call can fail every task.
+func (l *lane) leftTask(now time.Time, r *Request) {
+	waited := r.entry.Waited(now)
+	if l.cohorts.ranked && !l.queue.Standing() && waited > l.latency/2 && waited < l.queue.LongestWait(now) {
+		l.queue.Lose()
+	}
+}
+
 // lostCohort raises the cut-off for a request that a shedding lane has lost. It
 // never passes that request's cohort, which may be all of the load.
 func (e *Engine) lostCohort(r *Request, l *lane) {

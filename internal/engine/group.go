@@ -311,6 +311,7 @@ func (g *Group) recall(now time.Time, l *lane) {
 		l.queue.Retest(now)
 	case !l.queue.Standing() && recent && waited > g.patience*2/3:
 		l.queue.Stand(now, g.patience)
+	case l.rank.kind() == Retry: // a retry or hedge may have had only a part of its caller's time
 	case l.queue.Mode() == lifo.Shedding || (l.queue.Standing() && !recent):
 		if g.lastShed = now; !recent {
 			g.patience = max(l.queue.Patience(), 2*l.latency)

@@ -286,6 +286,7 @@ func (e *Engine) drop(now time.Time, r *Request, reason Reason) {
 	if l.queue.Drop(now, &r.entry); e.pacer.flooded(now) {
 		l.queue.Lose() // it had waited in the sockets too
 	}
+	l.leftTask(now, r)
 	e.lostCohort(r, l)
 	r.book(-1)
 	e.move(now, r, Done)

@@ -1,14 +1,18 @@
 package tiers
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/headgate-go/headgate/admission"
 	"github.com/headgate-go/headgate/httpmw"
 	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/priority"
@@ -105,13 +109,13 @@ func TestAMiddleTierPassesRefusalsUp(t *testing.T) {
 			toBackend, _ := s.client(s.backend(slots))
 			toMiddle, policy := s.client(s.serve(httpmw.Config{Trusted: trustAll}, task{2, 1}.handler(toBackend)))
 			edge := s.serve(httpmw.Config{}, task{2, 1}.handler(toMiddle))
-			tasks := s.send(visit(edge, "/"), phase{2, capacity / 8}, phase{18, capacity})
-			s.until(20)
+			tasks := s.send(visit(edge, "/"), phase{2, capacity / 8}, phase{10, capacity})
+			s.until(12)
 			for _, server := range s.servers {
 				gauges = append(gauges, server.ctrl.Stats().Load)
 			}
 			s.active.Wait()
-			goodput, openings = tasks.goodput(12)/(capacity/4), policy.Stats().BreakerOpenings
+			goodput, openings = tasks.goodput(4)/(capacity/4), policy.Stats().BreakerOpenings
 			t.Logf("without %q: goodput %.2f, the breaker opened %d times, gauges %.1f", without, goodput, openings, gauges)
 		})
 		return goodput, openings, gauges
@@ -124,6 +128,50 @@ func TestAMiddleTierPassesRefusalsUp(t *testing.T) {
 
 	_, _, gauges = run(wire.Cutoff)
 	assert.Greater(t, max(gauges[1], gauges[2]), gauges[0]/2, "control")
+}
+
+// A task's last call runs out of time while the first calls of others have waited longer.
+func TestTasksThatLeaveFromTheMiddleOfAQueueAreLosses(t *testing.T) {
+	turnsRound := func(cohort priority.Cohort) (lifo bool) {
+		synctest.Test(t, func(t *testing.T) {
+			ctrl, err := admission.New(admission.Config{MaxConcurrency: 1, Logger: discard})
+			require.NoError(t, err)
+			defer ctrl.Close()
+			permit, err := ctrl.Acquire(t.Context(), admission.Request{})
+			require.NoError(t, err)
+			defer permit.Release(admission.Succeeded)
+			for _, wait := range append([]time.Duration{time.Second}, slices.Repeat([]time.Duration{workTime}, 8)...) {
+				ctx, leave := context.WithCancel(t.Context())
+				defer leave()
+				time.AfterFunc(wait, leave)
+				go func() { _, _ = ctrl.Acquire(ctx, admission.Request{Cohort: cohort}) }()
+				time.Sleep(2 * workTime)
+			}
+			lifo = ctrl.Stats().Groups[0].LIFO
+			time.Sleep(time.Second)
+		})
+		return lifo
+	}
+	assert.True(t, turnsRound(500))
+	assert.False(t, turnsRound(0), "single calls that leave so soon are only impatient")
+}
+
+func TestAFewImpatientTasksDoNotTurnASpikeIntoAnOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSystem(t)
+		client, _ := s.client(s.backend(slots))
+		waiting := func(wait time.Duration) func(context.Context) bool {
+			return func(context.Context) bool {
+				ctx, cancel := context.WithTimeout(t.Context(), wait)
+				defer cancel()
+				return get(ctx, client, "/work")
+			}
+		}
+		patient := s.send(waiting(10*time.Second), phase{2, capacity / 2}, phase{1, 2 * capacity}, phase{3, capacity / 2})
+		s.send(waiting(3*workTime), phase{6, capacity / 25})
+		s.active.Wait()
+		assert.InDelta(t, 1, patient.success(0), 0)
+	})
 }
 
 // The time in a limiting dependency is excused, but no other time.
