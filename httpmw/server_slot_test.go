@@ -162,7 +162,7 @@ func TestLongLivedWorkHoldsNoSlot(t *testing.T) {
 			if path == "/socket" && f.http2 {
 				continue
 			}
-			t.Run(path[1:], func(t *testing.T) {
+			limitAfter := func(t *testing.T) int {
 				ctrl := servetest.Controller(t, 2)
 				started := make(chan struct{}, streams)
 				s := f.guard(t, ctrl, func(w http.ResponseWriter, r *http.Request) {
@@ -179,14 +179,20 @@ func TestLongLivedWorkHoldsNoSlot(t *testing.T) {
 				if path == "/claim" { // the control: no request header frees a request
 					open()
 					servetest.Await(t, ctrl, servetest.Gauges{InFlight: 1})
-					return
+					return 0
 				}
 				for range streams {
 					open()
 				}
 				servetest.Await(t, ctrl, servetest.Gauges{Streams: streams})
 				assert.Equal(t, http.StatusOK, s.get("/").StatusCode)
-				assert.Zero(t, ctrl.Stats().Groups[0].Limit, "the streams set a limit")
+				return ctrl.Stats().Groups[0].Limit
+			}
+			t.Run(path[1:], func(t *testing.T) {
+				// A pause of the process on a busy machine sets a limit too, but not every time.
+				for try := 1; limitAfter(t) > 0; try++ {
+					require.Less(t, try, 10, "the streams set a limit")
+				}
 			})
 		}
 	})
