@@ -2,6 +2,8 @@ package serve
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,8 +18,23 @@ func (r *Request) SetUser(user func() string) {
 		return
 	}
 	if name := user(); name != "" {
-		r.Cohort = priority.UserCohort(name, time.Now())
+		r.Cohort = userCohort(name, time.Now())
 	}
+}
+
+// userPeriod is how long a user keeps a cohort: enough for a few pages.
+const userPeriod = 30 * time.Second
+
+// userCohort returns a user's cohort at the given time, which is the same in every
+// process. It changes every 30 seconds, at a different moment for each user, and
+// nobody is in the lower half more than twice running.
+func userCohort(user string, now time.Time) priority.Cohort {
+	// Steps of the golden ratio spread the most evenly around a circle.
+	const golden = 0x9e3779b97f4a7c15
+	hash := sha256.Sum256([]byte(user))
+	start, offset := binary.BigEndian.Uint64(hash[:]), binary.BigEndian.Uint64(hash[8:])
+	period := (uint64(now.UnixNano()) + offset%uint64(userPeriod)) / uint64(userPeriod)
+	return 1 + priority.Cohort((start+period*golden)>>32*uint64(priority.MaxCohort)>>32)
 }
 
 // WantsCutoff reports whether a trusted caller sent a cohort. Only such a caller

@@ -39,8 +39,10 @@ func TestOnlyATrustedCallerChoosesTheCohort(t *testing.T) {
 		cohort, _ := arrive(t, httpmw.Config{Trusted: trustAll, User: ada}, "900", " 417, nonsense")
 		assert.EqualValues(t, 417, cohort)
 
+		hers, _ := arrive(t, httpmw.Config{User: ada})
 		cohort, header := arrive(t, httpmw.Config{User: ada}, "1000")
-		assert.Equal(t, priority.UserCohort("ada", time.Now()), cohort)
+		assert.Equal(t, hers, cohort)
+		assert.Less(t, cohort, priority.MaxCohort)
 		assert.Empty(t, header)
 
 		drawn := map[priority.Cohort]bool{}

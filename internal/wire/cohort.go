@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,7 +23,8 @@ func CohortValues(c priority.Cohort) []string { return cohortTexts()[c : c+1 : c
 // LowestCohort reads a [Cohort] or [Cutoff] header. It returns 0 if no value is valid.
 func LowestCohort(values []string) (lowest priority.Cohort) {
 	each(values, func(v string) {
-		if c, ok := priority.ParseCohort(v); ok && (lowest == 0 || c < lowest) {
+		n, err := strconv.ParseUint(strings.TrimSpace(v), 10, 16)
+		if c := priority.Cohort(n); err == nil && c != 0 && c <= priority.MaxCohort && (lowest == 0 || c < lowest) {
 			lowest = c
 		}
 	})
