@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/headgate-go/headgate/loadtest/internal/engine"
@@ -151,10 +152,14 @@ func (healthy) run(ctx context.Context, t *trial) (figures, error) {
 	}, nil
 }
 
-// storm pauses the server under callers that retry at once.
-type storm struct{}
-
-const pause = 2 * time.Second
+// storm pauses the server, or cuts its CPU, under callers that retry at once.
+type storm struct {
+	load    float64
+	length  time.Duration // of the fault
+	retries int
+	// cut is the share of its CPU quota that the server loses, in place of a pause.
+	cut float64
+}
 
 // watch is how long after the pause an unhealthy server is given up on.
 func (storm) watch(t *trial) time.Duration {
@@ -164,23 +169,30 @@ func (storm) watch(t *trial) time.Duration {
 	return t.stretched(3 * time.Second)
 }
 
-func (s storm) estimate(t *trial) time.Duration { return t.warmUp() + leadIn + pause + s.watch(t) }
+func (s storm) estimate(t *trial) time.Duration { return t.warmUp() + leadIn + s.length + s.watch(t) }
 
 func (s storm) run(ctx context.Context, t *trial) (figures, error) {
 	capacity, err := t.capacity(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
-	const resumed = leadIn + pause
+	resumed := leadIn + s.length
 	giveUp := resumed + s.watch(t)
 	result, err := t.against(ctx, calmCPU, func(server *process, plan engine.Plan) (*engine.Result, error) {
 		ctx, decided := context.WithCancel(ctx)
 		defer decided()
-		plan.Callers = engine.Immediate
-		plan.Stages = []engine.Stage{{Duration: giveUp + engine.RecoveryHold, Rate: calmLoad * capacity}}
+		plan.Callers, plan.Retries = engine.Immediate, s.retries
+		begin, end, faults := server.pause, server.resume, make(chan error, 2)
+		if s.cut > 0 {
+			// Above the CPU threshold, low priority is refused even in health.
+			plan.Requests = slices.DeleteFunc(plan.Requests, func(r engine.Request) bool { return r.Priority == priority.Low })
+			begin = func() { faults <- server.spec.Cgroup.setLimit(quotaText(1 - s.cut)) }
+			end = func() { faults <- server.spec.Cgroup.setLimit(quotaText(1)) }
+		}
+		plan.Stages = []engine.Stage{{Duration: giveUp + engine.RecoveryHold, Rate: s.load * capacity}}
 		plan.OnStart = func(time.Time) {
-			time.AfterFunc(leadIn, server.pause)
-			time.AfterFunc(resumed, server.resume)
+			time.AfterFunc(leadIn, begin)
+			time.AfterFunc(resumed, end)
 		}
 		var healthyFor time.Duration
 		plan.OnBucket = func(i int, b engine.Bucket) {
@@ -192,7 +204,11 @@ func (s storm) run(ctx context.Context, t *trial) (figures, error) {
 				decided()
 			}
 		}
-		return engine.Run(ctx, plan)
+		result, err := engine.Run(ctx, plan)
+		for len(faults) > 0 {
+			err = errors.Join(err, <-faults)
+		}
+		return result, err
 	})
 	if err != nil {
 		return nil, err

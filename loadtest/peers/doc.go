@@ -37,7 +37,12 @@
 //
 // In rows 21 to 27 callers send no deadline, and each kind of request has its own
 // callers and rate. Rows 25 and 26 run the server in a cgroup of 512 MiB, which
-// needs root; GOMEMLIMIT, where it is set, is 90% of that.
+// needs root; GOMEMLIMIT, where it is set, is 90% of that. Go-zero and aegis, which
+// watch only the CPU, are left out of those two.
+//
+// Row 36 is a storm in which a cgroup's CPU quota is cut, which needs root too. A
+// request takes 10 ms of CPU, and none has low priority. Callers wait 3 s and
+// resend four times.
 //
 // # Guards
 //

@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
+	"strconv"
 	"time"
 )
 
@@ -17,7 +19,14 @@ type cgroup struct {
 	Dirs map[string]string
 	// Mount makes the group appear at the mount points, as in a container.
 	Mount bool
+
+	limitFile string
 }
+
+func (c cgroup) setLimit(text string) error { return os.WriteFile(c.limitFile, []byte(text), 0o644) }
+
+// quotaText is the limit for so many CPUs, in µs of the kernel's default period.
+func quotaText(cpus float64) string { return strconv.Itoa(int(math.Round(cpus * 100_000))) }
 
 // unfit says why a trial cannot be made on this machine. It does not end the run.
 type unfit struct{ error }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strconv"
 	"time"
 
@@ -61,7 +62,8 @@ var scenarios = func() (all []*scenario) {
 	add(scenario{row: "3", title: "mixed at 3x", conditions: on("mixed"), course: threefold, compared: true,
 		targets: []target{fixed(goodput, 90), fixed(critical, 99.9), relative(settledP99, 1.0/3, bestPeer)}})
 	storms := func(row, w string, more ...target) {
-		s := scenario{row: row, title: "storm on " + w, conditions: on(w), course: storm{}, compared: true, pods: 400, repeats: 10,
+		s := scenario{row: row, title: "storm on " + w, conditions: on(w), compared: true, pods: 400, repeats: 10,
+			course:  storm{load: calmLoad, length: 2 * time.Second, retries: 3},
 			figures: []figure{recovery}, targets: append(more, fixed(recovery, 0.3), always(recovery, 0.6))}
 		add(s)
 		s.title, s.pods, s.protocols = s.title+", one pool of connections", 1, onlyHTTP
@@ -131,7 +133,8 @@ var scenarios = func() (all []*scenario) {
 		targets: []target{fixed(goodput, 90), fixed(critical, 99)}})
 
 	criticalCalls := flow{path: sidePath, level: priority.Critical, rate: 200, calm: 1, success: critical}
-	memoryGuards := []string{headgate, bare, pollingName}
+	// The peers that watch the CPU need a cgroup of their own.
+	memoryGuards := []string{headgate, bare, pollingName, semaphore, "failsafe", "vegas", "vegas-lifo"}
 	for _, limited := range []bool{false, true} {
 		title := "requests hold 20 MiB each"
 		if limited {
@@ -156,8 +159,18 @@ var scenarios = func() (all []*scenario) {
 		course: flows{length: overloadLength, of: []flow{
 			{path: workPath, rate: 1400, calm: 0.1, reconnects: true, success: newSuccess}, onKeptConnections,
 		}},
-		protocols: onlyHTTP, figures: []figure{newSuccess, critical}, targets: []target{fixed(newSuccess, 35), fixed(critical, 99.9)}})
-	add(scenario{row: "28", title: "heavy allocation at 3x", conditions: on("alloc"), course: threefold, targets: []target{fixed(goodput, 80), fixed(critical, 99)}})
+		protocols: onlyHTTP, compared: true, figures: []figure{newSuccess, critical}, targets: []target{fixed(newSuccess, 35), fixed(critical, 99.9)}})
+	add(scenario{row: "28", title: "heavy allocation at 3x", conditions: on("alloc"), course: threefold, compared: true,
+		targets: []target{fixed(goodput, 80), fixed(critical, 99)}})
+	for _, load := range []float64{0.5, 0.9} {
+		for _, cut := range []float64{0.5, 0.95} {
+			for _, length := range []time.Duration{2 * time.Second, 20 * time.Second} {
+				add(scenario{row: "36", title: fmt.Sprintf("the CPU is cut by %.0f%% for %v at %v", 100*cut, length, load),
+					conditions: conditions{Workload: "resent", Quota: 1}, course: storm{load: load, length: length, retries: 4, cut: cut},
+					figures: []figure{recovery}, targets: []target{always(recovery, 3)}})
+			}
+		}
+	}
 
 	add(scenario{row: "tls", title: "cpu at 3x over TLS", conditions: conditions{Workload: "cpu", TLS: true}, course: threefold, targets: cpuTargets})
 	add(scenario{row: "one-connection", title: "cpu at 3x on one HTTP/2 connection", conditions: on("cpu"), course: threefold, pods: 1,

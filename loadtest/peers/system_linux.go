@@ -84,12 +84,10 @@ func cgroupV2() bool {
 
 // newCPUCgroup makes a group with a quota of so many CPUs.
 func newCPUCgroup(quota float64, mount bool) (cgroup, error) {
-	const period = 100_000 // µs, the kernel's default
-	limit := strconv.Itoa(int(quota * period))
 	if cgroupV2() {
-		return newCgroup(mount, "cpu.max", fmt.Sprint(limit, " ", period), cgroupRoot)
+		return newCgroup(mount, "cpu.max", quotaText(quota), cgroupRoot)
 	}
-	return newCgroup(mount, "cpu.cfs_quota_us", limit, cgroupRoot+"/cpu", cgroupRoot+"/cpuacct")
+	return newCgroup(mount, "cpu.cfs_quota_us", quotaText(quota), cgroupRoot+"/cpu", cgroupRoot+"/cpuacct")
 }
 
 // newMemoryCgroup makes a group with a limit on memory. Under v1 it lies inside
@@ -124,7 +122,8 @@ func newCgroup(mount bool, file, limit string, roots ...string) (cgroup, error) 
 		}
 		c.Dirs[root] = filepath.Join(root, name)
 	}
-	if err := os.WriteFile(filepath.Join(roots[0], name, file), []byte(limit), 0o644); err != nil {
+	c.limitFile = filepath.Join(roots[0], name, file)
+	if err := c.setLimit(limit); err != nil {
 		c.remove()
 		return cgroup{}, err
 	}

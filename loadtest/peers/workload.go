@@ -82,10 +82,11 @@ var workloads = map[string]workload{
 		handler: hashing(40 * ms), side: hashing(ms / 10), sideCPU: ms / 10},
 	"streams": {wait: 2 * time.Second, noDeadline: true, workers: 20, limit: 14, slow: true, latency: 300 * ms,
 		handler: hashing(0), stream: pooledStream},
-	"large":      {wait: patientWait, noDeadline: true, handler: holding(20*mib, 500*ms), side: hashing(ms / 10)},
-	"heap":       {wait: patientWait, noDeadline: true, handler: holding(64<<10, 10*ms), prepare: keepSteadyHeap},
-	"cache":      {wait: patientWait, noDeadline: true, handler: holding(64<<10, 10*ms), prepare: fillPageCache},
-	"leak":       {wait: patientWait, noDeadline: true, handler: holding(64<<10, 10*ms), prepare: startLeak},
+	"resent":     {wait: 3 * time.Second, workers: 4, limit: 1, cpuBound: true, slow: true, handler: hashing(10 * ms)},
+	"large":      {wait: patientWait, noDeadline: true, limit: 10, handler: holding(20*mib, 500*ms), side: hashing(ms / 10)},
+	"heap":       {wait: patientWait, noDeadline: true, limit: 32, handler: holding(64<<10, 10*ms), prepare: keepSteadyHeap},
+	"cache":      {wait: patientWait, noDeadline: true, limit: 32, handler: holding(64<<10, 10*ms), prepare: fillPageCache},
+	"leak":       {wait: patientWait, noDeadline: true, limit: 32, handler: holding(64<<10, 10*ms), prepare: startLeak},
 	"handshakes": {wait: 500 * ms, noDeadline: true, limit: 32, cpuBound: true, handler: hashing(ms / 10)},
 }
 
