@@ -43,7 +43,11 @@ func (c *Controller) Wait(ctx context.Context, r Request) (Permit, error) {
 // can turn it away before decoding it. It never waits and takes no slot. A
 // refusal is final and counted; after a nil error, call Acquire.
 func (c *Controller) Screen(ctx context.Context, r Request) error {
-	g, now := c.group(r.Group), time.Now()
+	g := c.group(r.Group)
+	if g.fastBits.Load() != 0 && alive(ctx, &r) {
+		return nil // while the fast path is open, no refusal is sure
+	}
+	now := time.Now()
 	class := r.class(r.kind(), 1, death(ctx, now, dueTime(ctx, &r, now)))
 	c.mu.Lock()
 	c.superviseLocked()
