@@ -95,6 +95,15 @@ func TestStormOnTheCPUEnds(t *testing.T) {
 	})
 }
 
+func TestFreshRequestsOutwaitTheFloodAfterAPause(t *testing.T) {
+	s, _ := computing(1, ms, Steady(0.7), 6*second)
+	s.PauseAt, s.PauseFor, s.Flows[0].Retries = second, 2*second, 3
+	forSeeds(t, 4, s, func(t *testing.T, r Result) {
+		assert.InDelta(t, 1, r.Level(priority.Normal).Since(3300*ms).Success(), 0, r)
+		assert.Zero(t, r.Level(priority.Critical).Since(3*second).Count(Refused), r)
+	})
+}
+
 func TestSpikeOnTheCPULosesNothing(t *testing.T) {
 	onEachMachine(t, func(t *testing.T, cpus int, compute time.Duration) {
 		s, _ := computing(cpus, compute, Steady(0.05).Then(second, 3).Then(1300*ms, 0.05), 3*second)
