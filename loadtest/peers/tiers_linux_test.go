@@ -92,25 +92,28 @@ func (s system) start(b *testing.B, protocol engine.Protocol, guard string) *pro
 
 var tierCapacities = map[capacityKey]float64{}
 
-// capacity is what the bare server finishes in a closed loop.
+// capacity is what the bare server finishes in a closed loop, in the best of three
+// seconds, since interference only ever lowers it.
 func (s system) capacity(b *testing.B, protocol engine.Protocol) float64 {
 	key := capacityKey{conditions{Workload: s.workload}, protocol}
 	if tierCapacities[key] == 0 {
 		server := s.start(b, protocol, bare)
 		defer server.stop()
 		call := newCaller(b, server.Address, protocol, plainCaller, new(atomic.Int64))
-		var done atomic.Int64
-		var workers sync.WaitGroup
-		const spell = 2 * time.Second
-		for end, i := time.Now().Add(spell), 0; i < workloads[s.workload].workers; i++ {
-			workers.Go(func() {
-				for call(b.Context()) == nil && time.Now().Before(end) {
-					done.Add(1)
-				}
-			})
+		for range 3 {
+			var done atomic.Int64
+			var workers sync.WaitGroup
+			end := time.Now().Add(time.Second)
+			for range workloads[s.workload].workers {
+				workers.Go(func() {
+					for call(b.Context()) == nil && time.Now().Before(end) {
+						done.Add(1)
+					}
+				})
+			}
+			workers.Wait()
+			tierCapacities[key] = max(tierCapacities[key], float64(done.Load()))
 		}
-		workers.Wait()
-		tierCapacities[key] = float64(done.Load()) / spell.Seconds()
 	}
 	return tierCapacities[key]
 }
