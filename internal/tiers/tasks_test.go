@@ -78,7 +78,9 @@ func TestTasksShareOneFate(t *testing.T) {
 }
 
 func TestControlsWithoutCohortsOrCutoffs(t *testing.T) {
-	assert.Less(t, overload{3, task{1, 8}, 3}.run(t, wire.Cohort).goodput, 0.78)
+	// A few edges would each see enough load to find a limit of their own, in some runs.
+	wide := overload{20, task{1, 8}, 3}
+	assert.Less(t, wide.run(t, wire.Cohort).goodput, 0.6*wide.run(t).goodput)
 
 	f := overload{20, task{1, 1}, 4}.run(t, wire.Cutoff)
 	assert.Greater(t, f.offered, 1.6)
