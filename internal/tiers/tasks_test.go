@@ -41,14 +41,15 @@ func (o overload) run(t *testing.T, without ...string) (f figures) {
 		edges, tasks := s.fleet(o.edges, o.task, backend), capacity/o.calls()
 		normal := s.send(at(priority.Normal, edges), phase{calm, 0.45 * tasks}, phase{end - calm, 0.9 * o.load * tasks})
 		critical := s.send(at(priority.Critical, edges), phase{calm, 0.05 * tasks}, phase{end - calm, 0.1 * o.load * tasks})
-		var offered, goodput []float64
+		var offered, goodput, gauge []float64
 		for second := settled; second < end; second++ {
 			s.until(second)
 			before := backend.arrived.Load()
 			s.until(second + 1)
 			offered = append(offered, float64(backend.arrived.Load()-before)/capacity)
+			gauge = append(gauge, backend.ctrl.Stats().Load)
 		}
-		f.backendGauge = backend.ctrl.Stats().Load
+		f.backendGauge = sum(gauge[1:]) / (end - settled - 1) // one reading varies too much, and the first still rises
 		for _, edge := range s.servers[1:] {
 			f.edgeGauge = max(f.edgeGauge, edge.ctrl.Stats().Load)
 		}
