@@ -11,6 +11,8 @@ const (
 	// cohortScan bounds the waiters that one choice looks at. The cut-off keeps
 	// the backlog short, so the rest have been passed over many times.
 	cohortScan = 64
+	// maxBurst bounds the turns that one cohort takes ahead of higher ones.
+	maxBurst = 16
 	// cohortWait is the number of latencies for which a shedding lane keeps a
 	// waiter above the cut-off. Calls that a task makes side by side come in a
 	// burst, and losing one wastes the others.
@@ -47,6 +49,8 @@ type cohorts struct {
 	// given one at random, so that they fare neither better nor worse.
 	ranked   bool
 	lastSeen time.Time
+	serving  priority.Cohort // of the last waiters to have their turn
+	run      int             // how many of those there were
 
 	// withheld is the share of the cohorts that lie below the cut-off.
 	withheld float64
@@ -118,15 +122,27 @@ func (l *lane) next() *Request {
 	if l.cohorts.passed {
 		return l.queue.Oldest().Value // so that no long wait is left over to turn the lane round again
 	}
-	best := l.queue.Next()
-	if l.cohorts.ranked && l.queue.Standing() {
+	best, c := l.queue.Next(), &l.cohorts
+	if c.ranked && l.queue.Standing() {
 		for entry, n := best.Older(), 1; entry != nil && n < cohortScan; entry, n = entry.Older(), n+1 {
-			if entry.Value.cohort > best.Value.cohort {
+			if c.order(entry.Value) > c.order(best.Value) {
 				best = entry
 			}
 		}
+		if c.run++; best.Value.cohort != c.serving {
+			c.serving, c.run = best.Value.cohort, 1
+		}
 	}
 	return best.Value
+}
+
+// order is a waiter's cohort, but puts first the rest of a burst that has begun:
+// if a higher cohort broke in, the calls that were served might be wasted.
+func (c *cohorts) order(r *Request) priority.Cohort {
+	if r.cohort == c.serving && c.run < maxBurst {
+		return priority.MaxCohort + 1
+	}
+	return r.cohort
 }
 
 // last returns the waiter to give up first when the queue is full.
