@@ -249,7 +249,7 @@ func (l *lane) reviewCohorts(now time.Time, elapsed time.Duration) {
 func (l *lane) probeCutoff(now time.Time, memory time.Duration) (speed float64) {
 	c, backlog := &l.cohorts, float64(l.queue.Len())
 	starts, lifted := c.rate*memory.Seconds(), now.Sub(c.since)
-	long := backlog > minBacklog+min(c.rate*l.queue.Patience().Seconds(), starts)/2
+	long := backlog > minBacklog+min(c.rate*l.queue.Patience().Seconds()*2/3, starts/2)
 	grown := lifted > memory && backlog > c.backlog+chance*math.Sqrt(2*starts)
 	switch {
 	case c.passed && lifted > memory+memory/2:
