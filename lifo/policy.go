@@ -103,9 +103,18 @@ func (p *policy) review(now time.Time, latency, longest time.Duration, length in
 		}
 	case long && length == 0 && p.lost == 0:
 		p.enter(now, FIFO)
-	case (p.arrived+p.served >= minEvents || long) && age >= max(latency, minPatience):
+	case (p.arrived+p.served >= minEvents || long) && age >= p.shortestSpell():
 		p.judge(now, age, length)
 	}
+}
+
+// shortestSpell is a latency, in which work that ends in clumps has ended once. An
+// overload that was proven before may show again sooner, and so builds less backlog.
+func (p *policy) shortestSpell() time.Duration {
+	if p.proven > 0 {
+		return max(p.latency/4, minPatience)
+	}
+	return max(p.latency, minPatience)
 }
 
 // judge decides from a spell of LIFO whether the queue is overloaded.
@@ -119,7 +128,7 @@ func (p *policy) judge(now time.Time, age time.Duration, length int) {
 		p.enter(now, Shedding)
 		p.losses, p.proven = enoughLosses(length), min(p.proven+1, maxRetests)
 		return
-	case length > 0 && (growth > float64(p.lost+minLosses) || events < 4*minEvents):
+	case age < p.latency, length > 0 && (growth > float64(p.lost+minLosses) || events < 4*minEvents):
 		return
 	case p.lost == 0 || fits && !losing:
 		p.enter(now, FIFO)

@@ -5,111 +5,104 @@ import (
 	"time"
 )
 
-// baseline is a route's latency when there is no queue behind the handler.
+// moments are a moving mean and variance.
+type moments struct{ mean, variance float64 }
+
+func (m *moments) add(sample float64, memory int) {
+	before := sample - m.mean
+	m.mean += before / float64(memory)
+	m.variance += (before*(sample-m.mean) - m.variance) / float64(memory)
+}
+
+// baseline is a route's state when there is no queue behind the handler.
 type baseline struct {
-	samples  int
-	mean     time.Duration
-	variance float64 // in seconds squared
+	samples int
+	// Of the latency in seconds, and of its logarithm, which a rare slow case moves less.
+	seconds, logarithm moments
+	// These follow from them. Most latencies are near typical, few are above
+	// threshold, and even the slow cases are seldom far above bound.
+	mean, deviation, typical, threshold, bound time.Duration
+	// The answers a second, and the requests at work on the route and in its group.
+	rate, peers, groupPeers float64
 }
 
 func (b *baseline) known() bool { return b.samples >= minBaseline }
 
-func (b *baseline) deviation() time.Duration {
-	return time.Duration(math.Sqrt(b.variance) * float64(time.Second))
-}
+// work is the work in one answer, in seconds.
+func (b *baseline) work() float64 { return max(b.seconds.mean, time.Microsecond.Seconds()) }
+
+// usual is the route's usual throughput, in the unit of [figures].
+func (b *baseline) usual() float64 { return b.rate * b.work() }
+
+// late reports whether a latency is beyond what the work alone usually takes.
+func (b *baseline) late(latency time.Duration) bool { return b.known() && latency > b.threshold }
+
+// prompt reports whether a latency leaves no room for a wait.
+func (b *baseline) prompt(latency time.Duration) bool { return latency <= b.typical+timerNoise/2 }
 
 // learn adds a sample to moving averages that remember the given number of them.
-func (b *baseline) learn(latency time.Duration, memory int) {
+func (b *baseline) learn(r *Request, latency time.Duration, memory int) {
 	if b.samples++; b.known() {
 		latency = min(latency, outlier*max(b.mean, timerNoise))
 	}
-	before := (latency - b.mean).Seconds()
-	b.mean += (latency - b.mean) / time.Duration(memory)
-	b.variance += (before*(latency-b.mean).Seconds() - b.variance) / float64(memory)
+	b.seconds.add(latency.Seconds(), memory)
+	b.logarithm.add(math.Log((latency + timerNoise).Seconds()), memory)
+	b.derive()
+
+	load := float64(min(memory, r.samplesIn(loadLatencies)))
+	b.rate += (float64(r.rate) - b.rate) / load
+	b.peers += (float64(r.peers) - b.peers) / load
+	b.groupPeers += (float64(r.groupPeers) - b.groupPeers) / load
 }
 
 // drift follows a latency that has changed for good, and keeps its shape.
-func (b *baseline) drift(latency time.Duration, memory int) {
-	mean := b.mean + (min(latency, outlier*b.mean)-b.mean)/time.Duration(memory)
-	b.mean, b.variance = mean, b.variance*math.Pow(float64(mean)/float64(max(b.mean, 1)), 2)
+func (b *baseline) drift(r *Request, latency time.Duration) {
+	before := b.work()
+	b.seconds.mean += (min(latency, maxStep*b.bound).Seconds() - before) / float64(r.samplesIn(baselineLatencies))
+	factor := b.work() / before
+	b.seconds.variance *= factor * factor
+	b.logarithm.mean += math.Log((b.work() + timerNoise.Seconds()) / (before + timerNoise.Seconds()))
+	b.derive()
+	b.rate += (float64(r.rate) - b.rate) / float64(r.samplesIn(loadLatencies))
 }
 
-// late reports whether a latency is beyond what the work alone usually takes.
 // Whatever the distribution, at most half of it lies a standard deviation above the mean.
-func (b *baseline) late(latency time.Duration) bool {
-	return b.known() && latency > b.bound()
+func (b *baseline) derive() {
+	b.mean, b.deviation = duration(b.seconds.mean), duration(math.Sqrt(b.seconds.variance))
+	b.bound = b.mean + max(duration((headroom-1)*b.seconds.mean), b.deviation, timerNoise)
+	b.typical = duration(math.Exp(b.logarithm.mean)) - timerNoise
+	b.threshold = min(b.bound, duration(headroom*math.Exp(b.logarithm.mean+math.Sqrt(b.logarithm.variance))))
 }
 
-func (b *baseline) bound() time.Duration { return b.mean + max(b.mean*3/10, b.deviation(), timerNoise) }
+func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
 
-// route is what is known of one kind of request.
-type route struct {
-	name               string
-	mark               mark // its place in a usage
-	baseline           baseline
-	recent             time.Duration // the mean latency of the last few answers
-	lastDone, lastLate time.Time     // its last answer, and its last witness to a queue
-	delay              time.Duration // its recent latency above the baseline, while it is limited
-	lateLatency        time.Duration // of the witness at lastLate
-	// answers in so many seconds; both fade with time.
-	answers, seconds float64
-
-	// starts and ends count its requests that have begun and ceased to load the server.
-	starts, ends uint32
-	newestDone   uint32 // the sequence number of the newest that has been answered
-	waiting      int    // its requests in the queue
-	evidence     evidence
-	limited      bool // the group's limit applies to it
-	// tolerated is how many of its requests may be at work before the limit
-	// takes it back, once it has been freed.
-	tolerated float64
-
-	cost      time.Duration // of CPU in the round in which a request starts; 0 if unknown
-	rounds    int           // that its cost has been learnt from
-	inRound   int           // its starts in this round
-	lastStart time.Time     // of a long request, while pacing
-
-	footprint *footprint // nil without a memory allowance
-
-	busy     time.Duration // the total time that its requests have been at work
-	finished [OutcomeCount]uint64
-	refused  uint64
+// samplesIn returns the number of samples that span so many of the request's latencies.
+func (r *Request) samplesIn(latencies int) int {
+	return max(baselineSamples, latencies*int(r.peers/int32(r.weight)))
 }
 
-func (r *route) running() int { return int(r.starts - r.ends) }
-
-// need returns how long the route takes even when quick, or 0 if that is not
-// known. Unnamed requests may be of any kind, so theirs never is.
-func (r *route) need() time.Duration {
-	if r.name == "" || !r.baseline.known() {
-		return 0
+// teach passes an answer to its route's baseline, unless it may have waited behind the handler.
+func (g *Group) teach(r *Request, latency time.Duration, late bool) {
+	route, base := r.route, &r.route.baseline
+	// Consumers crowd the handler from the start, so only their very first answers are used.
+	consumer := route == g.routes[consumerRoute]
+	if !base.known() {
+		// The first requests to end are the quickest, so those that overtook others are left out.
+		if consumer || r.sequence <= max(minBaseline, route.ends+1) || route.ends >= baselineSamples/2 {
+			base.learn(r, latency, base.samples+1)
+		}
+		return
 	}
-	return max(min(r.baseline.mean, r.recent)-2*r.baseline.deviation(), 0)
-}
-
-// answer updates the figures that follow the route's present state.
-func (r *route) answer(now time.Time, request *Request, latency time.Duration) {
-	if int32(request.sequence-r.newestDone) > 0 {
-		r.newestDone = request.sequence
+	// The first requests to start meet the least queue, however late they end.
+	early := !consumer && r.sequence <= baselineSamples/4 && base.samples < baselineSamples && r.peers > int32(r.weight)
+	suspect := late && max(g.pooled.score, route.evidence.score) > enoughEvidence*2/3
+	switch {
+	case early && g.pooled.score < enoughEvidence:
+		base.learn(r, latency, base.samples+1)
+	case g.cpuDelay > 0:
+	case !route.limited && !suspect:
+		base.learn(r, latency, min(r.samplesIn(baselineLatencies), base.samples+1))
+	case route.limited && !g.limiter.tight && g.held == 0 && g.crowd <= g.limiter.limit:
+		base.drift(r, latency)
 	}
-	r.recent += (latency - r.recent) / time.Duration(min(r.baseline.samples+1, recentSamples))
-	if memory := rateMemory(r.baseline.mean); !r.lastDone.IsZero() {
-		kept := smooth(1, 0, now.Sub(r.lastDone).Abs(), memory)
-		r.answers, r.seconds = r.answers*kept+float64(request.weight), r.seconds*kept+(1-kept)*memory.Seconds()
-	}
-	r.lastDone = now
 }
-
-// rate returns the answers a second, as of the last one.
-func (r *route) rate() float64 {
-	return max(r.answers-1, 0) / max(r.seconds, r.baseline.mean.Seconds(), timerNoise.Seconds())
-}
-
-// smooth moves an average that has the given memory towards a value that has
-// held for the time elapsed.
-func smooth(average, value float64, elapsed, memory time.Duration) float64 {
-	return value + (average-value)*math.Exp(-elapsed.Seconds()/memory.Seconds())
-}
-
-// rateMemory is how far back a rate looks, for work of the given latency.
-func rateMemory(latency time.Duration) time.Duration { return max(rateLatencies*latency, moment) }

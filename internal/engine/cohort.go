@@ -286,5 +286,5 @@ func (r *Request) ownLatency(held time.Duration) time.Duration {
 	if r.HeldUp == 0 || !r.route.baseline.known() {
 		return held
 	}
-	return max(held-r.HeldUp, min(held, r.route.baseline.mean))
+	return max(held-r.HeldUp, min(held, r.route.baseline.typical))
 }

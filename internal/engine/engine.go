@@ -12,7 +12,7 @@
 //     the search for a tight one (limiter.go).
 //  3. A limit must earn its place. It applies to the routes whose answers show a
 //     queue behind the handler (evidence.go), and a step that costs
-//     throughput is taken back.
+//     throughput is taken back (trial.go).
 //  4. Share by cost. Routes and tenants are ranked by the time that they use
 //     (usage.go), and so is a paced round (pacing.go).
 package engine
@@ -344,13 +344,15 @@ func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
 	e.checkLag(now)
 	held := max(now.Sub(r.started), 0)
 	r.route.busy += held * time.Duration(r.weight)
-	r.group.tenants.add(r.tenant, float32(held.Seconds())-r.charged[slots])
+	r.group.tenants.add(r.tenant, float32(r.route.withoutWait(held).Seconds())-r.charged[slots])
 	held = r.ownLatency(held)
 	switch base := &r.route.baseline; {
 	case outcome == Succeeded, outcome == Declined && held >= base.mean/2:
 		r.group.answered(now, r, held, e.enforcing())
 	case outcome == Abandoned, outcome == Failed && base.late(held):
 		e.lose(now, r)
+	default:
+		r.group.credit(r, min(held.Seconds(), base.work()))
 	}
 }
 
@@ -364,7 +366,9 @@ func (e *Engine) lose(now time.Time, r *Request) {
 	if r.Waited >= now.Sub(r.started)/2 && r.Waited > 0 {
 		r.lane.queue.Lose()
 	}
-	if !r.group.load.heldUp.mostly() {
+	if r.group.load.heldUp.mostly() {
+		r.group.credit(r, r.route.baseline.work())
+	} else {
 		r.group.timedOut(now, r, e.enforcing())
 	}
 }

@@ -22,9 +22,9 @@ func (s State) String() string {
 }
 
 // limiter looks for the knee of the throughput curve: the concurrency that just
-// fills the bottleneck. The slowdown suggests which step to try, and a step is
-// taken back if it costs throughput. So a wrong baseline costs one trial, and
-// cannot make the limit drift.
+// fills the bottleneck. That is the throughput times the latency without a queue,
+// which is the baseline unless the work has become slower. Trials (trial.go) find
+// out by how much it has, so a wrong baseline costs one trial.
 type limiter struct {
 	state State
 	limit int
@@ -32,76 +32,76 @@ type limiter struct {
 
 	// tight is set once losses have started the search for the knee.
 	tight bool
-	// busier is set once throughput has been above its usual level.
-	busier bool
-	// climbing is set while each higher limit brings more throughput.
-	climbing bool
-	// failing is set while nearly all requests time out.
-	failing bool
-	// usual is a concurrency that met no queue before the limit was imposed.
+	// failing is set while nearly all requests time out, and recoveries counts its ends.
+	failing    bool
+	recoveries int
+	// usual is the throughput before the trouble began.
 	usual float64
-	// target is the slowdown to aim for.
-	target float64
-	// before is the window that a trial is compared with, and kept the limit to
+	// slower is how many times slower the work is believed to have become, and
+	// proven says that a trial has shown it.
+	slower float64
+	proven bool
+
+	// before is the window that the next is compared with, and kept the limit to
 	// which a failed trial returns.
 	before figures
 	kept   int
 	// goal is the throughput to win back, after a lower limit has cost some.
 	goal float64
+	// steep is set while throughput rises in proportion to the limit.
+	steep bool
 	// rest is the number of windows until the next probe, and probes the number
-	// that have changed nothing.
+	// that have changed nothing. Even ones go up, and odd ones down.
 	rest, probes int
 }
 
-// impose returns the first limit. Needed is the concurrency that keeps up the
-// throughput if the late requests have met no queue, and the work has simply
-// become that much slower.
-func impose(needed, usual float64, why string) limiter {
-	return limiter{usual: usual, target: maxStep}.settle(math.Ceil(needed+math.Sqrt(needed)), why)
+// impose returns the first limit. It keeps up the usual throughput although the
+// work has become slower, and is at least the given crowd.
+func impose(usual, slower, crowd float64, why string) limiter {
+	needed := max(headroom*usual*slower, crowd)
+	return limiter{usual: usual, slower: slower}.settle(math.Ceil(needed+math.Sqrt(needed)), why)
 }
 
 // relax returns to a cautious limit when the overload is over.
 func (l limiter) relax() limiter {
-	return impose(float64(l.limit)*probe, l.usual, "nothing is being lost")
+	return limiter{usual: l.usual, slower: l.slower}.settle(float64(l.limit)*maxStep, "nothing is being lost")
 }
 
 // fail answers timeouts. Either the limit is far too high, or the dependency is
 // down. There is little throughput to lose.
 func (l limiter) fail() limiter {
-	l.tight, l.failing, l.target, l.rest = true, true, headroom, firstRest
+	l.tight, l.failing, l.slower, l.before = true, true, 1, figures{}
 	return l.settle(min(float64(l.limit)/maxStep, headroom*l.usual), "requests time out")
 }
 
 // recover ends a failure at the first answer. If the limit that used to be safe
-// fails again, the next recovery asks for less.
+// fails again, the next recovery asks for half as much.
 func (l limiter) recover() limiter {
-	limit := max(float64(l.limit), math.Ceil(probe*l.usual))
-	l.failing, l.usual = false, l.usual/maxStep
+	limit := max(float64(l.limit), math.Ceil(math.Ldexp(maxStep*l.usual, -l.recoveries)))
+	l.failing, l.recoveries, l.rest = false, l.recoveries+1, 0
 	return l.settle(limit, "requests are answered again")
 }
 
 // step returns the limiter's next state, given the present window. It reports
 // whether the window is used up; if not, it is to grow and be shown again.
 func (l limiter) step(f figures) (next limiter, used bool) {
+	half := maxStep*f.ended >= l.limit // is enough for a cautious limit to rise
 	switch {
 	case l.state == Raising && f.timedOut > l.before.timedOut+1-failing:
-		l.target = min(l.target, l.before.slowdown)
+		if l.slower = min(l.slower, l.before.slowdown()/headroom); l.goal > 0 {
+			l.kept = l.halfway() // that one was too low
+		}
 		return l.back(float64(l.kept), "requests timed out under a higher limit"), true
 	case f.timedOut > failing:
 		return l.fail(), true
-	case f.room && f.backlog && l.state != Lowering:
-		l.target = max(l.target, headroom*f.slowdown)
-		return l.settle(float64(l.limit)*probe, "answers overtake each other, so there is room"), true
-	case f.queue && l.tight && f.whole:
-		limit := max(probe*f.parallel, f.crowd/maxStep)
-		l.target = f.slowdown * limit / f.crowd
-		return l.back(limit, "answers keep their order, so there is a queue"), true
-	case l.state == Cautious:
-		return l.follow(f)
+	case !l.tight && !l.steep && f.demand == losses:
+		return l.tighten(f), true
+	case l.state == Cautious && half && l.outgrown(f):
+		return l.settle(l.wanted(f)/(1+chance*f.noise), "throughput has risen"), true
+	case l.state == Raising && (f.whole || (half && !l.tight && compare(l.before, f).surely())):
+		return l.afterRaising(f)
 	case !f.whole:
 		return l, false
-	case l.state == Raising:
-		return l.afterRaising(f)
 	case l.state == Lowering:
 		return l.afterLowering(f)
 	default:
@@ -109,157 +109,152 @@ func (l limiter) step(f figures) (next limiter, used bool) {
 	}
 }
 
-// follow lets a cautious limit grow with throughput. If requests wait all the
-// same, a higher one is tried: now and then, and at once if the work is slower
-// than at the last trial.
-func (l limiter) follow(f figures) (limiter, bool) {
-	limit, doubt := float64(l.limit), 1+tolerance+chance*f.noise
-	slower := l.before.throughput() / f.throughput()
-	if f.whole && f.throughput()/doubt > l.usual {
-		l.usual, l.busier = f.throughput()/doubt, true
+// outgrown reports whether throughput calls for a higher limit. If a trial is due
+// and would go further, that is left to the trial.
+func (l limiter) outgrown(f figures) bool {
+	step := 1 + tolerance + (1+chance)*f.noise
+	if f.binding && f.backlog && l.rest <= 0 {
+		step = max(step, probe)
 	}
-	switch {
-	case f.demand == losses:
-		return l.tighten(f), true
-	case f.throughput()*l.target > limit*doubt && maxStep*f.ended >= l.limit && !f.queue:
-		return l.settle(f.throughput()*l.target, "throughput has risen"), true
-	case !f.whole || (f.noise > tolerance && !f.precise()):
-		return l, false
-	case slower > doubt && !f.queue && !l.busier && f.throughput() < l.usual && f.crowd < l.before.crowd*maxStep:
-		return l.try(f, limit*maxStep, "the work has become slower"), true
-	case f.backlog && l.rest <= 0 && !f.queue:
-		return l.try(f, limit*probe, "requests are waiting"), true
-	case f.demand == longQueue:
-		return l.tighten(f), true
-	default:
-		if !f.precise() {
-			return l, false
-		}
-		if l.rest--; !(slower > 1) {
-			l.before = f
-		}
-		return l, true
-	}
+	return l.wanted(f) > step*float64(l.limit)
 }
 
-// tighten goes straight to the highest of the estimates of the knee. Each can be
-// too low, and none is often too high.
+// tighten goes straight to the estimate of the knee.
 func (l limiter) tighten(f figures) limiter {
-	l.tight, l.target, l.rest, l.probes = true, headroom, firstRest, 0
-	why := fmt.Sprintf("demand outruns the limit, at %.1f times the baseline latency", f.slowdown)
-	switch wanted := max(l.wanted(f)*(1+min(f.noise, tolerance))/(1-f.timedOut), headroom*l.usual); {
+	clean := f.timedOut <= 1-failing
+	if clean && l.before.ended > 0 && l.before.noise < f.noise {
+		f = l.before
+	}
+	l.tight, l.rest, l.probes = true, firstRest, 0
+	l = l.full(f)
+	why := fmt.Sprintf("demand outruns the limit, at %.1f times the baseline latency", f.slowdown())
+	switch wanted := max(l.wanted(f)/(1-f.timedOut), l.floor(f)); {
 	case wanted*(1+tolerance) > f.crowd:
 		return l.settle(float64(l.limit), why)
-	case f.timedOut > 1-failing: // the window is no use for a comparison
-		return l.settle(wanted, why)
+	case clean:
+		return l.try(f, min(wanted, float64(l.limit)), why)
 	default:
-		return l.try(f, wanted, why)
+		return l.settle(min(wanted, float64(l.limit)), why)
 	}
 }
 
-// wanted is the limit that would bring the slowdown to its target.
-func (l limiter) wanted(f figures) float64 {
-	return math.Ceil(max(f.throughput()*l.target, headroom*f.parallel))
-}
-
-// hold stays at the limit, unless the slowdown is off target or a probe is due.
-func (l limiter) hold(f figures) (limiter, bool) {
-	limit, wanted, doubt := float64(l.limit), l.wanted(f), 1+chance*f.noise
+// full takes note that the bottleneck is full. Unless a trial has shown otherwise,
+// the work is no slower if throughput is above the usual, and if it is below, the
+// bottleneck was usually half full.
+func (l limiter) full(f figures) limiter {
 	switch {
-	case f.demand > absorbed && wanted*(doubt+tolerance) < f.crowd:
-		return l.try(f, max(wanted*(1+f.noise), f.crowd/maxStep), fmt.Sprintf("latency is %.1f times the baseline", f.slowdown)), true
-	case f.backlog && f.slowdown*doubt*headroom < l.target*(1+tolerance/2) && (l.probes == 0 || l.rest <= 0 || f.slowdown < headroom):
-		return l.try(f, max(limit*probe, min(wanted, limit*maxStep)), "requests wait, and meet no queue behind the handler"), true
-	case !f.precise():
-		return l, false
-	case l.rest > 0 || !f.backlog || f.demand == absorbed:
-		l.rest--
-		return l, true
-	case l.probes%2 == 1 && f.demand == losses && limit/probe >= max(f.parallel, minLimit):
-		return l.try(f, limit/probe, "a lower limit may do"), true
+	case l.proven:
+	case f.throughput > l.usual:
+		l.slower = 1
 	default:
-		return l.try(f, limit*probe, "a higher limit may do more"), true
-	}
-}
-
-// compare reports whether throughput rose with the crowd, and whether that is
-// beyond doubt either way. A rise that is far less than proportional, as of a
-// group commit, is still a gain.
-func compare(low, high figures) (gained, sure bool) {
-	gain := math.Log(high.throughput()/low.throughput()) - worthwhile
-	doubt := chance * math.Hypot(low.noise, high.noise)
-	return gain > doubt, math.Abs(gain) > doubt
-}
-
-func (l limiter) afterRaising(f figures) (limiter, bool) {
-	gained, sure := compare(l.before, f)
-	// While nothing is lost, the old throughput is no reason to keep requests waiting.
-	room := f.backlog && f.demand < losses
-	switch {
-	case l.goal > 0 && f.throughput()*(1+worthwhile+f.noise) >= l.goal && !room:
-		return l.back(float64(l.limit), "throughput is back"), true
-	case gained:
-		l.target, l.probes, l.rest = max(l.target, headroom*l.before.slowdown), 0, 0
-		if !f.backlog {
-			l.before = f
-			return l.settle(float64(l.limit), "the limit is above the demand"), true
-		}
-		factor := probe
-		if f.slowdown < l.before.slowdown*(1+tolerance) || !l.tight {
-			factor = maxStep
-		}
-		next := l.try(f, float64(l.limit)*factor, "throughput rose with the limit")
-		next.climbing, next.goal = true, l.goal
-		return next, true
-	case !sure && !f.precise() && f.backlog:
-		return l, false
-	case l.tight:
-		l.kept = min(max(l.kept, int(l.wanted(f))), l.limit)
-		l.target = min(l.target, max(float64(l.kept)/f.throughput(), l.before.slowdown))
-	}
-	return l.back(float64(l.kept), "throughput did not rise with the limit"), true
-}
-
-func (l limiter) afterLowering(f figures) (limiter, bool) {
-	switch lost, _ := compare(f, l.before); {
-	case lost:
-		// The lower trial met no queue, so its slowdown is the work's own.
-		l.target = headroom * f.slowdown
-		knee := min(math.Ceil(l.before.throughput()*l.target), max(l.before.crowd, f.crowd*probe))
-		next := l.try(f, max(knee, float64(l.limit+1)), "throughput fell with the limit")
-		next.goal = l.before.throughput()
-		return next, true
-	case !f.precise():
-		if next, used := l.hold(f); used && next.state == Lowering {
-			next.before, next.kept = l.before, l.kept // small steps would each hide their loss
-			return next, true
-		}
-		return l, false
-	default:
-		l.target = min(l.target, max(f.slowdown, headroom))
-		return l.settle(float64(l.limit), "throughput did not fall with the limit").hold(f)
-	}
-}
-
-// back ends a trial that gained nothing, and puts off the next probe for twice as long each time.
-func (l limiter) back(limit float64, why string) limiter {
-	l.rest = firstRest << min(l.probes+1, maxDoublings)
-	l.probes++
-	return l.settle(limit, why)
-}
-
-func (l limiter) try(from figures, limit float64, why string) limiter {
-	l.before, l.kept = from, l.limit
-	if l = l.settle(limit, why); l.limit > l.kept {
-		l.state = Raising
-	} else {
-		l.state = Lowering
+		l.slower = min(l.slower, maxStep*l.usual/f.throughput)
 	}
 	return l
 }
 
+// margin is how far above the knee the limit is kept.
+func (l limiter) margin() float64 {
+	if l.tight {
+		return headroom
+	}
+	return maxStep
+}
+
+// wanted is the limit that keeps up the throughput, if the work is as believed.
+// A belief that no trial has shown is trusted only for the usual throughput.
+func (l limiter) wanted(f figures) float64 {
+	knee := l.slower * f.throughput
+	if !l.proven {
+		knee = min(knee, max(l.slower*headroom*l.usual, f.throughput))
+	}
+	return math.Round(l.margin() * knee * (1 + f.noise))
+}
+
+// floor is a limit that is unlikely to be too low. If throughput has fallen, the
+// work has probably become slower, and the bottleneck is no narrower than it was.
+func (l limiter) floor(f figures) float64 {
+	return math.Ceil(headroom * l.usual * min(l.usual/f.throughput, probe))
+}
+
+// hold stays at the limit, unless throughput suggests another or a probe is due.
+func (l limiter) hold(f figures) (limiter, bool) {
+	if !l.tight && !f.binding { // it has measured the demand, and not the server
+		l.rest--
+		return l, true
+	}
+	used := f.precise()
+	if math.Abs(math.Log(f.crowd/l.before.crowd)) < tolerance {
+		switch fall := compare(f, l.before); {
+		case math.Abs(fall.gain) < tolerance+fall.doubt:
+			f = f.with(l.before)
+		case fall.gain > 0 && f.timedOut == 0:
+			l, used = l.slowed(f), true
+		}
+	}
+	if next, tried := l.suggest(f); tried {
+		return next, true
+	}
+	if !used {
+		return l, false
+	}
+	if l.due(f) && (f.demand > absorbed || !l.tight) {
+		return l.probe(f), true
+	}
+	l.rest, l.before = l.rest-1, f
+	return l, true
+}
+
+func (l limiter) due(f figures) bool { return f.backlog && l.rest <= 0 }
+
+// slowed takes note that the same crowd does less than it did. The bottleneck is
+// probably as wide as before, and a cautious limit assumes that it is not full.
+func (l limiter) slowed(f figures) limiter {
+	l.slower, l.rest = l.slower*f.slowdown()/l.before.slowdown(), 0
+	if !l.tight {
+		l.slower, l.probes = f.slowdown(), 0
+	}
+	return l
+}
+
+// suggest starts a trial if the window calls for one. A cautious limit looks up first.
+func (l limiter) suggest(f figures) (next limiter, tried bool) {
+	limit, wanted := float64(l.limit), l.wanted(f)
+	// Going below the floor is likely to cost throughput, so it takes a large prize and a cheap trial.
+	if l.probes == 0 || wanted*maxStep > f.crowd || f.noisy() {
+		wanted = max(wanted, min(l.floor(f), limit)*(1-f.timedOut))
+	}
+	higher := min(wanted, limit*maxStep)
+	switch {
+	case !l.tight && l.due(f) && l.probes%2 == 0 && (f.noise <= tolerance || f.throughput < l.usual*(1+f.noise)):
+		return l.try(f, max(limit*f.step(), higher), "requests are waiting"), true
+	case f.demand > absorbed && (l.tight || l.probes > 0) && wanted*(1+f.noise+tolerance) < f.crowd:
+		return l.try(f, max(wanted, f.crowd/maxStep), fmt.Sprintf("latency is %.1f times the baseline", f.slowdown())), true
+	case l.tight && f.backlog && f.slowdown()*(1+chance*f.noise) < l.slower*(1+tolerance/2) && (l.probes == 0 || l.rest <= 0 || f.slowdown() < headroom):
+		return l.try(f, max(limit*probe, higher), "requests wait, and meet no queue behind the handler"), true
+	}
+	return l, false
+}
+
+// probe starts a trial that nothing calls for, in case the beliefs are wrong.
+func (l limiter) probe(f figures) limiter {
+	limit, least := float64(l.limit), max(f.throughput/headroom, l.usual, minLimit)*l.margin()/headroom
+	if f.noisy() {
+		least = max(least, l.floor(f))
+	}
+	switch {
+	case l.probes%2 == 1 && f.demand > absorbed && limit/f.step() >= least:
+		return l.try(f, limit/f.step(), "a lower limit may do")
+	case f.pressed:
+		l.probes, l.before = l.probes+1, f
+		return l
+	default:
+		return l.try(f, limit*f.step(), "a higher limit may do more")
+	}
+}
+
+// settle sets the limit, and ends any trial.
 func (l limiter) settle(limit float64, why string) limiter {
-	if l.state, l.climbing, l.goal = Cautious, false, 0; l.tight {
+	if l.state, l.goal, l.steep = Cautious, 0, false; l.tight {
 		l.state = Holding
 	}
 	l.limit, l.why = int(min(max(math.Round(limit), minLimit), maxLimit)), why

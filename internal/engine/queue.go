@@ -38,6 +38,7 @@ type lane struct {
 	rate    float64       // of starts, a second
 	used    time.Time
 	cohorts cohorts
+	stood   time.Time // when it last served the newest first
 }
 
 func (e *Engine) laneFor(r *Request, kind Kind) *lane {
@@ -74,7 +75,7 @@ func (e *Engine) laneFor(r *Request, kind Kind) *lane {
 // startsAtOnce reports whether the limit, the ceiling and pacing all let an
 // arrival start. Room is handed on as it appears, so it takes nobody's turn.
 func (e *Engine) startsAtOnce(now time.Time, r *Request, l *lane) bool {
-	return !e.enforcing() || ((r.group.allows(r.route) || r.group.spares(r.route)) &&
+	return !e.enforcing() || ((r.group.allows(r.route) || r.group.spares(r)) &&
 		e.belowCeiling() && !e.memory.holdsBack(now, r) && !e.outranked(l) && e.pacer.allows(now, r.route, e.pressure.CPUs))
 }
 
@@ -218,7 +219,7 @@ func (e *Engine) nextLane(now time.Time) (best *lane) {
 		r, level := l.queue.Next().Value, l.rank.level()
 		strict := l.group.standing || level == priority.Critical.Index()
 		switch waited := r.entry.Waited(now); {
-		case e.enforcing() && (!l.group.allows(r.route) || e.memory.holdsBack(now, r)):
+		case e.enforcing() && ((!l.group.allows(r.route) && !l.group.spares(r)) || e.memory.holdsBack(now, r)):
 		case e.enforcing() && !e.pacer.allows(now, r.route, e.pressure.CPUs):
 			if !strict {
 				level = 0
@@ -268,7 +269,7 @@ func (e *Engine) overdue(now time.Time, r *Request) Reason {
 	switch reason := r.verdict(now); {
 	case reason != None:
 		return reason
-	case !r.Due.IsZero() && left < min(r.route.recent+r.route.recent/8+chance*r.route.baseline.deviation(), waited):
+	case !r.Due.IsZero() && left < min(r.route.expects(r.group.crowd), waited):
 		return QueueTimeout // the wait has taken the time that it needed
 	case waited > e.patience(r.lane) && (!e.pacer.on || !e.sheds(r.lane)):
 		return QueueTimeout // but a paced waiter had to sit out a round, and the CPU would idle
@@ -324,7 +325,7 @@ func (e *Engine) patience(l *lane) time.Duration {
 // forgets the lanes that are not in use.
 func (e *Engine) reviewLanes(now time.Time, elapsed time.Duration) {
 	for _, g := range e.groups {
-		g.standing, g.losing, g.longestWait = false, false, 0
+		g.standing, g.losing, g.longestWait, g.topStanding = false, false, 0, 0
 	}
 	e.lanes = slices.DeleteFunc(e.lanes, func(l *lane) bool {
 		if l.rank.kind() != Consumer {

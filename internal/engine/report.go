@@ -2,6 +2,7 @@ package engine
 
 import (
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
@@ -46,11 +47,12 @@ func (e *Engine) report(now time.Time) {
 	overloaded := e.settings.Mode == Observe && e.pacer.lag >= moment
 	for _, g := range e.groups {
 		overloaded = overloaded || g.standing || g.load.swamped
-		if l := g.limiter; l.state != g.logged.state || l.limit != g.logged.limit {
+		if l := g.limiter; l.state != g.logged.state || l.limit != g.logged.limit || l.why != g.logged.why {
 			g.logged = l
 			e.driver.Log(slog.LevelDebug, "admission: limit changed", slog.String("group", g.name),
 				slog.String("state", l.state.String()), slog.Int("limit", l.limit), slog.Int("in_flight", g.inFlight),
-				slog.Int("queued", g.waiting), slog.String("why", l.why))
+				slog.Int("queued", g.waiting), slog.String("why", l.why),
+				slog.Float64("throughput", math.Round(100*g.measured.throughput)/100), slog.Float64("crowd", math.Round(g.measured.crowd)))
 		}
 	}
 	if overloaded {
@@ -65,6 +67,9 @@ func (e *Engine) report(now time.Time) {
 		level, message = slog.LevelWarn, "admission: overload began"
 	}
 	worst := slices.MaxFunc(e.groups, func(a, b *Group) int { return a.waiting + a.crowd - b.waiting - b.crowd }).Status()
+	if worst.State == Open {
+		worst.Why = "" // that is why there is no limit, and no cause of an overload
+	}
 	e.driver.Log(level, message, slog.Bool("cpu_backlog", e.pacer.on),
 		slog.String("group", worst.Name), slog.Int("limit", worst.Limit), slog.Int("in_flight", worst.InFlight),
 		slog.Int("queued", worst.Queued), slog.Duration("latency", rounded(worst.Latency)), slog.String("why", worst.Why))

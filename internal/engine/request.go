@@ -116,6 +116,7 @@ type Request struct {
 	underLimit bool // its route was limited when it started
 	suspected  bool // it has been seen to be late while it ran
 	lost       bool // its caller is known to have left while it ran
+	stale      bool // it was lost for the sake of the queue or of an earlier limit
 	cohort     priority.Cohort
 	weight     float32 // the requests that it stands for in a sample
 	demand     float32 // the requests that it stands for in the load figure
@@ -130,14 +131,15 @@ type Request struct {
 	charged [2]float32 // to its route, by resource
 
 	// These describe the moment when it began to load the server.
-	started  time.Time // moved later by the length of each pause
-	paused   time.Time // when its present pause began, or zero
-	sequence uint32    // among its route's starts
-	position uint32    // among the starts of all the limited routes
-	epoch    uint32    // of the limit
-	peers    int32     // its route's requests at work, with itself
-	crowd    int32     // the same for all the limited routes
-	rate     float32   // its route's answers a second
+	started    time.Time // moved later by the length of each pause
+	paused     time.Time // when its present pause began, or zero
+	done       progress
+	sequence   uint32  // among its route's starts
+	epoch      uint32  // of the limit
+	peers      int32   // its route's requests at work, with itself
+	groupPeers int32   // the same for its group
+	crowd      int32   // the same for the limited routes, if its route is one
+	rate       float32 // its route's answers a second
 }
 
 // Phase returns where the request is in its life.

@@ -23,6 +23,8 @@ const (
 	// 1% of the capacity then outruns it.
 	baselineSamples   = 128
 	baselineLatencies = 100
+	// The usual rate and crowd follow the load, so they remember only loadLatencies.
+	loadLatencies = 4
 	// A sample counts as at most outlier times the baseline, so that one stall does not move it.
 	outlier = 16
 	// recentSamples is the memory of a route's present latency.
@@ -36,9 +38,12 @@ const (
 	// An answer that met no queue takes againstQueue off the score, so that it
 	// climbs only while most requests are witnesses.
 	againstQueue = 1.5
-	// An answer is in order if it overtook at most one in inOrder of its route's
-	// requests: no more than a pool holds when three times as many wait for it.
-	inOrder = 4
+	// One in few is a small part. An answer is in order if it overtook no more of its
+	// route's requests, which is what a pool holds when three times as many wait for it.
+	few = 4
+	// A request hangs if it is hangLatencies older than the answers around it. In a
+	// pool that picks its waiters at random, one in 3,000 waits that long.
+	hangLatencies = 8
 	// samplesPerTick is how many requests a healthy group needs to see.
 	samplesPerTick = 16
 )
@@ -63,10 +68,7 @@ const (
 	// error is within precision, or it has maxWindow.
 	minWindow = 12
 	maxWindow = 256
-	precision = 0.04
-	// For the usual shapes of latency, the number served side by side is about
-	// parallelPerOvertaken times the mean number that an answer overtakes.
-	parallelPerOvertaken = 2.5
+	precision = 0.03
 	// Work is uneven if its variance is unevenWork times its squared mean; exponential work has 1.
 	unevenWork = 0.6
 	// firstRest is the number of windows between the first probes.

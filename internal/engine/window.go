@@ -5,6 +5,31 @@ import (
 	"time"
 )
 
+// progress counts the work that has been finished, in seconds of baseline.
+type progress struct {
+	useful float64
+	// stale is of requests that were lost for the sake of an earlier limit or of
+	// the queue. The server may have done it, or not.
+	stale float64
+}
+
+// progress returns that of the limited routes. For a request that started before
+// its route was limited, only that route counts.
+func (r *Request) progress() progress {
+	if r.underLimit {
+		return r.group.done
+	}
+	return progress{useful: r.route.done}
+}
+
+// credit counts a request's work as done. One that failed in time has used the server too.
+func (g *Group) credit(r *Request, work float64) {
+	work *= float64(r.weight)
+	if r.route.done += work; r.route.limited {
+		g.done.useful += work
+	}
+}
+
 // window sums up the requests that have ended under one limit.
 type window struct {
 	// It opens once the requests that a change of limit has disturbed are gone.
@@ -12,33 +37,65 @@ type window struct {
 	skipped int
 	backlog bool
 
-	answers, timeouts int
-	// stale sums the baselines of requests that had used up their callers' patience before they started.
-	stale                             float64
-	crowd, overtaken, overtakenByLate int
-	// Sums in seconds: the time held by all, and the answers' baselines with
-	// their squares and variances.
-	held, baseline, baselineSquares, variance float64
+	answers, timeouts, crowd int
+	// Of the requests, unhindered found room at once, and pressed were answered
+	// with too little time left for a higher limit.
+	unhindered, pressed int
+	// held sums the requests' times at work, and done the progress during each of those times.
+	held float64
+	done progress
+	// These sum the answers' baselines, with their squares and variances.
+	baseline, squares, variance float64
 	// excess is the last latency less its baseline, and jumps sums the squares of its changes.
 	excess, jumps float64
 }
 
-func (w *window) addTimeout(crowd int, age time.Duration) {
-	w.timeouts, w.crowd, w.held = w.timeouts+1, w.crowd+crowd, w.held+age.Seconds()
+func (w *window) add(r *Request, held time.Duration) {
+	now := r.progress()
+	if r.route == r.group.routes[consumerRoute] {
+		// A clump of consumers starts when the last has ended, and each would see half of its own.
+		now.useful = r.done.useful + float64(r.crowd)*r.route.baseline.work()
+	}
+	w.crowd, w.held = w.crowd+int(r.crowd), w.held+max(held, time.Microsecond).Seconds()
+	w.done.useful += now.useful - r.done.useful
+	w.done.stale += now.stale - r.done.stale
 }
 
-func (w *window) addAnswer(crowd, overtaken int, late bool, latency time.Duration, base *baseline) {
-	if late {
-		w.overtakenByLate += overtaken
+func (w *window) addTimeout(r *Request, age time.Duration) {
+	w.add(r, age)
+	w.timeouts++
+}
+
+func (w *window) addAnswer(r *Request, latency time.Duration) {
+	w.add(r, latency)
+	if !r.Due.IsZero() && float64(r.Due.Sub(r.started)+r.Waited) < probe*float64(latency) {
+		w.pressed++
 	}
-	mean := max(base.mean, time.Microsecond).Seconds()
-	excess := latency.Seconds() - mean
+	work := r.route.baseline.work()
+	excess := latency.Seconds() - work
 	if w.answers > 0 {
 		w.jumps += (excess - w.excess) * (excess - w.excess)
 	}
-	w.answers, w.crowd, w.overtaken, w.excess = w.answers+1, w.crowd+crowd, w.overtaken+overtaken, excess
-	w.held += max(latency, time.Microsecond).Seconds()
-	w.baseline, w.baselineSquares, w.variance = w.baseline+mean, w.baselineSquares+mean*mean, w.variance+base.variance
+	w.answers, w.excess = w.answers+1, excess
+	w.baseline, w.squares, w.variance = w.baseline+work, w.squares+work*work, w.variance+r.route.baseline.seconds.variance
+}
+
+// noise returns the relative standard error of the throughput.
+func (w *window) noise(f figures) float64 {
+	if w.answers == 0 {
+		return 0
+	}
+	n, squared := float64(w.answers), w.baseline*w.baseline
+	// A baseline's variance may include waits that are absent now. The jumps between
+	// neighbours bound the work's with room to spare, unless it has rare slow cases.
+	work := w.variance / squared
+	if work*n < unevenWork {
+		work = min(work, 2*w.jumps/squared)
+	}
+	// The mix of routes matters only for the work that is unfinished at either end.
+	mix := (w.squares/squared - 1/n) * min(f.throughput/n, 1)
+	variance := max(work+mix+f.timedOut/n, 0) * (1 + min(f.crowd/n, 1))
+	return math.Sqrt(variance) + w.done.stale/2/(w.done.useful+w.done.stale)
 }
 
 // figures is what a window says of the server at one concurrency.
@@ -46,20 +103,16 @@ type figures struct {
 	ended int
 	// whole says that the window is long enough to be typical.
 	whole bool
-	// crowd is the mean number at work when a request started, and slowdown the
-	// latency over the routes' baselines. Work that timed out counts as delay.
-	crowd, slowdown float64
-	// noise is the relative standard error of throughput.
-	noise float64
-	// parallel is about the least number that the server works on at once.
-	parallel float64
-	// Uneven work ends out of order, and so shows by itself whether there is surely
-	// a queue behind the handler, or surely room.
-	queue, room bool
+	// crowd is the mean number at work when a request started.
+	crowd float64
+	// throughput is in seconds of baseline a second, so that the mix of routes does
+	// not move it. It is also the crowd that would do that work with no queue.
+	throughput, noise float64
 	// timedOut is the share of the requests that did.
 	timedOut float64
-	// backlog says that enough requests waited to fill a higher limit.
-	backlog bool
+	// backlog says that enough requests waited to fill a higher limit, binding that
+	// the limit was what set the crowd, and pressed that callers had little time left.
+	backlog, binding, pressed bool
 	demand
 }
 
@@ -72,34 +125,104 @@ const (
 	losses
 )
 
-func (w *window) figures(d demand, tight bool) figures {
-	f := figures{ended: w.answers + w.timeouts, backlog: w.backlog, demand: d}
+// slowdown is the latency over the baseline, by Little's law.
+func (f figures) slowdown() float64 { return f.crowd / f.throughput }
+
+// precise reports whether more requests would add little.
+func (f figures) precise() bool { return f.noise <= precision || f.ended >= maxWindow }
+
+// noisy reports whether a trial would take long to notice a loss.
+func (f figures) noisy() bool { return f.noise > chance*precision }
+
+// step is a factor for the limit whose effect would stand out from the noise.
+func (f figures) step() float64 { return min(probe*(1+chance*f.noise), maxStep) }
+
+// with returns f, with a throughput that draws on another window as well.
+func (f figures) with(other figures) figures {
+	share := float64(other.ended) / float64(f.ended+other.ended)
+	f.throughput += (other.throughput - f.throughput) * share
+	f.noise, f.ended = math.Hypot(f.noise*(1-share), other.noise*share), min(f.ended+other.ended, 4*maxWindow)
+	return f
+}
+
+// figures measures throughput over the lives of the requests. Unlike a count over
+// a fixed time, that does not suffer when requests end in clumps. Unlike their
+// mean latency, it does not depend on which of them the bottleneck picks first.
+func (g *Group) figures(now time.Time) figures {
+	w, limit := &g.window, g.limiter.limit
+	f := figures{ended: w.answers + w.timeouts, throughput: (w.done.useful + w.done.stale/2) / w.held, demand: g.demand(now)}
 	f.crowd, f.timedOut = float64(w.crowd)/float64(f.ended), float64(w.timeouts)/float64(f.ended)
-	if n := float64(w.answers); n > 0 {
-		f.slowdown = w.held / w.baseline
-		f.parallel = 1 + parallelPerOvertaken*float64(w.overtaken)/n
-		late := 1 + parallelPerOvertaken*float64(w.overtakenByLate)/n
-		if !tight { // a cautious limit leaves a queue, so an answer that is not late did not meet it
-			f.parallel = late
-		}
-		// Noise comes from the work, and not from the wait, which neighbours share.
-		// The jumps between neighbours have twice the work's variance, so they bound
-		// it with room to spare. The mix of routes matters as far as they wait.
-		squared := w.baseline * w.baseline
-		work := min(w.variance, 2*w.jumps) / squared
-		mix := (w.baselineSquares/squared - 1/n) * math.Pow(max(1-1/f.slowdown, 0), 2)
-		if uneven := work*n >= unevenWork && w.overtaken > 0 && w.answers >= 3*minWindow; uneven {
-			f.queue, f.room = f.crowd > parallelPerOvertaken*f.parallel, late*headroom > f.crowd
-		}
-		f.noise = math.Sqrt(max(work+mix+f.timedOut/n, 0)) + w.stale/(w.baseline+w.stale)
+	f.backlog, f.pressed = w.backlog || f.demand == losses, w.pressed*few > w.answers
+	f.binding = (2*few*w.unhindered <= f.ended || g.held >= limit) && f.crowd < float64(limit)*(1+tolerance)
+
+	// Every slot has to be heard, since requests that start together are alike,
+	// and so has each route that holds a fair part of them.
+	f.whole = f.ended >= limit
+	for _, r := range g.routes {
+		f.whole = f.whole && (!r.limited || r.running()*few < g.crowd || now.Sub(w.opened) >= r.recent)
+	}
+	if f.noise = w.noise(f); !f.whole {
+		f.noise = max(f.noise, tolerance/chance)
 	}
 	return f
 }
 
-// throughput follows from Little's law, which unlike a count does not suffer when
-// requests end in clumps. Its unit is baselines of work a second, so a change in
-// the mix of routes does not move it.
-func (f figures) throughput() float64 { return f.crowd / f.slowdown }
+// fills reports whether a request met about as large a crowd as the limit allows.
+func (g *Group) fills(r *Request) bool { return float64(r.crowd)*headroom >= float64(g.limiter.limit) }
 
-// precise reports whether more requests would add little.
-func (f figures) precise() bool { return f.noise <= precision || f.ended >= maxWindow }
+// counts reports whether a request that ends belongs in the window. It must have
+// started under this limit, or before the first. Under a tight limit the window
+// opens when every slot has turned over.
+func (g *Group) counts(now time.Time, r *Request) bool {
+	w, current := &g.window, r.epoch == g.epoch
+	if w.skipped++; current && r.Waited == 0 && int(r.crowd) < g.limiter.limit {
+		w.unhindered++
+	}
+	if !g.fills(r) || (!current && (r.underLimit || g.limiter.state != Cautious)) {
+		return false
+	}
+	if w.opened.IsZero() && (!g.limiter.tight || w.skipped >= g.limiter.limit || r.lost) {
+		w.opened = now
+	}
+	return !w.opened.IsZero()
+}
+
+// noteBacklog records that so many requests wait for the limit.
+func (g *Group) noteBacklog(waiters int) {
+	g.window.backlog = g.window.backlog || float64(waiters) >= (probe-1)*float64(g.limiter.limit)
+}
+
+// conclude shows the limiter the window, each time that it has grown enough.
+func (g *Group) conclude(now time.Time, enforcing bool) {
+	w := &g.window
+	if (w.answers+w.timeouts)%minWindow != 0 {
+		return
+	}
+	if g.noteBacklog(g.held); !enforcing {
+		g.set(g.limiter)
+		return
+	}
+	f := g.figures(now)
+	spoilt := w.done.stale > tolerance*w.done.useful
+	if next, used := g.limiter.step(f); used || (spoilt && next.state != Cautious) {
+		g.measured = f
+		g.set(next)
+	}
+}
+
+// set replaces the limiter, and starts a new window.
+func (g *Group) set(next limiter) {
+	same := next.limit == g.limiter.limit && g.extra == 0
+	if !same {
+		g.epoch++
+	}
+	if !next.failing && (next.limit < g.limiter.limit || g.limiter.failing) {
+		for _, r := range g.routes {
+			r.delay = 0
+		}
+	}
+	g.limiter, g.window, g.extra = next, window{}, 0
+	if same {
+		g.window.skipped = next.limit
+	}
+}

@@ -40,11 +40,24 @@ type Scenario struct {
 	Flows []Flow
 }
 
-// Backend is a pool of workers with a first in, first out line in front, as a
-// connection pool or a lock has.
+// Order is how a backend serves more requests than it has workers.
+type Order uint8
+
+// The orders.
+const (
+	// InOrder is first in, first out, as a channel, a semaphore and pgx's pool are.
+	InOrder Order = iota
+	// AtRandom picks any waiter, as database/sql does.
+	AtRandom
+	// Shared works on all of them at once, more slowly, as a database's CPUs do.
+	Shared
+)
+
+// Backend is a pool of workers with a line in front, as a connection pool or a lock has.
 type Backend struct {
 	// Workers is the size of the pool; 0 means no bound.
 	Workers int
+	Order   Order
 	// Heedful handlers leave the line when their caller gives up.
 	Heedful bool
 	// Crowding makes work slower by this share for each poolful that waits
@@ -151,6 +164,16 @@ func Cached(mean time.Duration) Service {
 // Times multiplies the service time by a schedule.
 func (s Service) Times(factor Schedule) Service {
 	return func(at time.Duration, r *rand.Rand) time.Duration { return scale(s(at, r), factor(at)) }
+}
+
+// Plus adds a delay to the service time, from the given time on.
+func (s Service) Plus(from, delay time.Duration) Service {
+	return func(at time.Duration, r *rand.Rand) time.Duration {
+		if at < from {
+			return s(at, r)
+		}
+		return s(at, r) + delay
+	}
 }
 
 // Mix is 10% critical, 60% normal and 30% low.

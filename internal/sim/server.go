@@ -36,7 +36,7 @@ func newProcess(s *Scenario, c *clock) *process {
 	srv := &process{
 		machine:  machine{clock: c, speed: s.Speed, cpus: s.CPUs, idle: max(s.CPUs, 1), pauseAt: s.PauseAt, pauseEnd: s.PauseAt + s.PauseFor},
 		scenario: s,
-		backend:  backend{Backend: s.Backend, clock: c},
+		backend:  backend{Backend: s.Backend, clock: c, random: rand.New(rand.NewPCG(s.Seed, 1<<33))},
 		random:   rand.New(rand.NewPCG(s.Seed, 1<<32)),
 	}
 	srv.engine = engine.New(srv, s.Seed)

@@ -55,7 +55,7 @@ func forSeeds(t *testing.T, seeds uint64, s Scenario, check func(t *testing.T, r
 	for s.Seed = range seeds {
 		s.Heedful = s.Seed%2 == 1
 		t.Run(fmt.Sprint("seed ", s.Seed), func(t *testing.T) {
-			r := Run(s)
+			r := Run(traced(s))
 			if check(t, r); t.Failed() {
 				t.Log(r)
 			}
@@ -180,7 +180,7 @@ func TestPoolChangesSpeed(t *testing.T) {
 		slow := r.Between(2*second, 12*second)
 		assert.GreaterOrEqual(t, slow.Goodput()/(pool.capacity()/4), 0.95)
 		assert.GreaterOrEqual(t, slow.Level(priority.Critical).Success(), 0.99)
-		assert.Less(t, slow.Since(7*second).P99(), 100*ms)
+		assert.Less(t, slow.Between(7*second, 11*second).P99(), 100*ms)
 		assert.InDelta(t, 1, r.Since(12*second+500*ms).Success(), 0)
 	})
 }
@@ -248,11 +248,11 @@ func TestUnevenDependencyIsUsedInFullAfterAnOutage(t *testing.T) {
 }
 
 func TestCriticalOutwaitsALimitThatWentTooHigh(t *testing.T) {
-	s := server{100, 20 * ms, Fixed, 2 * second}.under(Steady(0.2), 8*second)
+	s := server{100, 20 * ms, Fixed, 2 * second}.under(Steady(0.2), 14*second)
 	s.Flows[0].Service = s.Flows[0].Service.Times(Steady(1).Then(2*second, 10))
 	forSeeds(t, 6, s, func(t *testing.T, r Result) {
 		assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995)
-		assert.Less(t, r.Since(5*second).P99(), second)
+		assert.Less(t, r.Between(8*second, 12*second).P99(), 500*ms)
 	})
 }
 

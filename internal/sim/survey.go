@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"hash/fnv"
 	"math"
@@ -16,7 +17,7 @@ type Family string
 
 // The bare server gets through the Healthy families, and collapses in the Overloaded.
 var (
-	Healthy    = []Family{"steady", "bursts", "spike", "job", "step", "hiccup", "slower-with-room", "slower-by-degrees", "hung-shard", "pause"}
+	Healthy    = []Family{"steady", "bursts", "spike", "job", "step", "hiccup", "slower-with-room", "slower-by-degrees", "slower-and-busier", "delayed", "hung-shard", "pause"}
 	Overloaded = []Family{"overload", "mild", "slower-and-full", "storm", "dear-route", "bystander"}
 )
 
@@ -123,9 +124,13 @@ func (d *Draw) drawEvent() {
 	case "job":
 		d.load = d.spread(0.05, 0.3)
 		d.peak = d.load
-	case "slower-with-room", "slower-by-degrees":
+	case "slower-with-room", "slower-by-degrees", "delayed":
 		d.slowdown = d.spread(2, 20)
 		d.Workers, d.load, d.peak = int(float64(d.Workers)*d.slowdown), d.load/d.slowdown, d.load/d.slowdown
+	case "slower-and-busier":
+		d.slowdown = d.spread(2, 6)
+		d.Workers, d.peak = int(float64(d.Workers)*d.slowdown), d.load/d.slowdown
+		d.load = d.peak / d.spread(1.5, 5)
 	case "overload", "dear-route", "bystander":
 		d.peak = d.spread(1.5, 5)
 	case "mild":
@@ -177,7 +182,11 @@ func (d *Draw) drawFlows() {
 		if d.named {
 			flow.Route = fmt.Sprint(i)
 		}
-		if !r.aside {
+		switch {
+		case r.aside:
+		case d.Family == "delayed": // by the same time for every request, as a longer network path does
+			flow.Service = flow.Service.Plus(d.EventAt, scale(d.routes[0].cost, d.slowdown-1))
+		default:
 			flow.Service = flow.Service.Times(slowdown)
 		}
 		if d.Family == "bursts" {
@@ -224,7 +233,7 @@ func (d Draw) Judge(got, bare Result) (v Verdict) {
 		v.Lost = bare.Success() - event.Success()
 		miss(v.Lost > (1-bare.Success())/2*d.bareLossCounts()+0.001, "lost %.1f%% more than bare", 100*v.Lost)
 		ratio := float64(event.P99()) / float64(bare.P99())
-		miss(ratio > 2 || (ratio > 1.1 && d.Family == "steady"), "p99 is %.1f times bare's", ratio)
+		miss(ratio > d.allowedDelay(), "p99 is %.1f times bare's", ratio)
 		return v
 	}
 	if d.Family == "storm" {
@@ -245,6 +254,13 @@ func (d Draw) Judge(got, bare Result) (v Verdict) {
 	cheap := settled.Flow(0).Level(priority.Normal).Success()
 	miss(d.floods() && cheap < 0.99, "cheap route %.1f%%", 100*cheap)
 	return v
+}
+
+// allowedDelay bounds a healthy service's p99 over the bare server's. Work that
+// becomes slower just as traffic grows looks like an overload until several higher
+// limits have been tried.
+func (d Draw) allowedDelay() float64 {
+	return cmp.Or(map[Family]float64{"steady": 1.1, "slower-and-busier": 4}[d.Family], 2)
 }
 
 // bareLossCounts is 0 where the bare server's losses are requests that hang, and

@@ -17,7 +17,7 @@ import (
 var (
 	first = flag.Uint64("first", 0, "the survey's first seed")
 	count = flag.Uint64("count", 40, "the survey's services in each family")
-	trace = flag.Bool("trace", false, "print the engine's log and a timeline for each service of the survey")
+	trace = flag.Bool("trace", false, "print the engine's log, and a timeline for each service of the survey")
 )
 
 type tally struct {
@@ -26,17 +26,21 @@ type tally struct {
 }
 
 // survey plays each family's services beside the bare server, and logs those that miss.
-func survey(t *testing.T, families []Family) (guarded, unguarded *tally) {
+func survey(t *testing.T, families []Family, order Order, count uint64) (guarded, unguarded *tally) {
 	guarded, unguarded = new(tally), new(tally)
 	for _, family := range families {
 		t.Run(string(family), func(t *testing.T) {
-			before := guarded.held
-			t.Cleanup(func() { t.Logf("%s holds on %d of %d", family, guarded.held-before, *count) })
+			before := tally{played: guarded.played, held: guarded.held}
+			t.Cleanup(func() { t.Logf("%s holds on %d of %d", family, guarded.held-before.held, guarded.played-before.played) })
 			for half := range uint64(2) {
 				t.Run(fmt.Sprint(half), func(t *testing.T) {
 					t.Parallel()
-					for seed := *first + half; seed < *first+*count; seed += 2 {
-						play(t, NewDraw(family, seed), guarded, unguarded)
+					for seed := *first + half; seed < *first+count; seed += 2 {
+						// A group commit has no order, and a shared backend no line to crowd.
+						if d := NewDraw(family, seed); order == InOrder || (!d.Commit && (order == AtRandom || d.Crowding == 0)) {
+							d.Order = order
+							play(t, d, guarded, unguarded)
+						}
 					}
 				})
 			}
@@ -54,10 +58,7 @@ func play(t *testing.T, d Draw, guarded, unguarded *tally) {
 		control = bare(d.Scenario)
 		unguarded.add(d.Judge(control, control))
 	}
-	if *trace {
-		d.Trace = func(line string) { fmt.Println(line) }
-	}
-	got := Run(d.Scenario)
+	got := Run(traced(d.Scenario))
 	v := d.Judge(got, control)
 	if guarded.add(v); *trace {
 		fmt.Println("event at", d.EventAt, got.Since(d.EventAt))
@@ -80,6 +81,13 @@ func (t *tally) add(v Verdict) {
 
 func (t *tally) share() float64 { return float64(t.held) / float64(t.played) }
 
+func traced(s Scenario) Scenario {
+	if *trace {
+		s.Trace = func(line string) { fmt.Println(line) }
+	}
+	return s
+}
+
 func bare(s Scenario) Result {
 	s.Bare = true
 	return Run(s)
@@ -89,15 +97,33 @@ func bare(s Scenario) Result {
 // seeds, or a change that only reorders events, pass too.
 
 func TestRandomHealthyServicesAreUnharmed(t *testing.T) {
-	guarded, _ := survey(t, Healthy)
+	guarded, _ := survey(t, Healthy, InOrder, *count)
 	t.Logf("%d of %d are unharmed", guarded.held, guarded.played)
 	assert.GreaterOrEqual(t, guarded.share(), 0.975)
 	assert.LessOrEqual(t, guarded.severe, 1+guarded.played/400, "services that lose over 5%")
 }
 
 func TestRandomOverloadedServicesAreProtected(t *testing.T) {
-	guarded, unguarded := survey(t, Overloaded)
+	guarded, unguarded := survey(t, Overloaded, InOrder, *count)
 	t.Logf("%d of %d are protected", guarded.held, guarded.played)
 	assert.GreaterOrEqual(t, guarded.share(), 0.9)
 	assert.Less(t, unguarded.share(), 0.15, "control")
+}
+
+func TestRandomServicesThatAreNotServedInOrder(t *testing.T) {
+	for _, c := range []struct {
+		name      string
+		order     Order
+		protected float64
+	}{{"at random", AtRandom, 0.75}, {"shared", Shared, 0.55}} {
+		t.Run(c.name, func(t *testing.T) {
+			healthy, _ := survey(t, Healthy, c.order, *count/8)
+			guarded, unguarded := survey(t, Overloaded, c.order, *count/3)
+			t.Logf("%d of %d are unharmed, and %d of %d protected", healthy.held, healthy.played, guarded.held, guarded.played)
+			assert.GreaterOrEqual(t, healthy.share(), 0.95)
+			assert.Zero(t, healthy.severe, "services that lose over 5%")
+			assert.GreaterOrEqual(t, guarded.share(), c.protected)
+			assert.Less(t, unguarded.share(), 0.25, "control")
+		})
+	}
 }

@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// This file brings routes under a group's limit, and frees them.
+
+// limit brings a route under the limit, and imposes one if there is none.
+func (g *Group) limit(now time.Time, r *route, why string) {
+	r.limited = true
+	g.crowd += r.running()
+	if g.limiter.state == Open {
+		g.lastAnswer, g.lastWait, g.stalls = now, now, 0
+	}
+	next := g.firstLimit(why)
+	if g.limiter.tight {
+		g.limiter.usual = next.usual
+		next = g.limiter.settle(max(float64(g.limiter.limit), headroom*next.usual), why)
+	}
+	g.restart(next)
+}
+
+// free lets a route go, and lifts the limit if it was the last.
+func (g *Group) free(r *route) {
+	r.limited, r.evidence, r.delay, g.freed = false, evidence{}, 0, true
+	r.baseline.peers = max(r.baseline.peers, float64(r.atWork))
+	g.crowd -= r.running()
+	if slices.ContainsFunc(g.routes, func(r *route) bool { return r.limited }) {
+		g.restart(g.limiter.settle(float64(g.limiter.limit), "requests to \""+r.name+"\" meet no queue"))
+		return
+	}
+	for _, r := range g.routes {
+		r.tolerated = 0
+	}
+	g.pooled = evidence{}
+	g.restart(limiter{why: "no route shows a queue"})
+}
+
+// restart is set, for when the limited routes have changed and what was measured is void.
+func (g *Group) restart(next limiter) {
+	next.before = figures{}
+	g.epoch++
+	g.set(next)
+}
+
+// firstLimit returns a cautious limit for the limited routes, from their evidence.
+// It is at least twice what their throughput needs at the baseline, and above the
+// crowd that they usually have.
+func (g *Group) firstLimit(why string) limiter {
+	usual, slower, throughput, peers := math.SmallestNonzeroFloat32, 0.0, 0.0, 0.0
+	for _, r := range g.routes {
+		if !r.limited {
+			continue
+		}
+		base, e := &r.baseline, &r.evidence
+		usual, slower, peers = usual+base.usual(), slower+base.rate*max(e.latency, base.work()), peers+base.peers
+		throughput += max(r.rate()*base.work(), e.done/max(e.seconds, math.SmallestNonzeroFloat32))
+	}
+	return impose(usual, max(slower/usual, 1), max(maxStep*max(usual, throughput, 1), headroom*peers), why)
+}
+
+// restrain limits consumers as soon as they form a crowd. They take work as fast
+// as they are let, long before any of it could be seen to be late.
+func (g *Group) restrain(now time.Time, r *route) {
+	if !r.limited && r.running() >= minWindow {
+		r.evidence = evidence{score: 1, done: minWindow / maxStep, seconds: 1}
+		g.limit(now, r, "queue consumers take work as fast as they are let")
+	}
+}
+
+// brace limits the busy routes after a pause, before its flood can enter a pool.
+// Those that have room are freed by their first answers.
+func (g *Group) brace(now time.Time, pause time.Duration) {
+	for _, r := range g.routes {
+		if !r.limited && r.baseline.known() && now.Sub(r.lastDone) < pause+calm {
+			r.evidence = evidence{score: enoughEvidence}
+			g.limit(now, r, "the process was paused for "+rounded(pause).String())
+		}
+	}
+}
+
+// survey sums up the limited routes, for the answers until the next tick.
+func (g *Group) survey() {
+	if !g.limiter.tight {
+		g.limiter.usual = g.firstLimit("").usual
+	}
+	g.slowest, g.dearest = [2]*route{}, 0
+	for _, r := range g.routes {
+		if r.limited {
+			g.dearest = max(g.dearest, r.baseline.mean+r.baseline.deviation)
+		}
+		if delay := r.sureDelay(); delay > g.slowest[0].sureDelay() {
+			g.slowest = [2]*route{r, g.slowest[0]}
+		} else if delay > g.slowest[1].sureDelay() {
+			g.slowest[1] = r
+		}
+	}
+}
+
+// reviewLimit does to a limit what depends on time alone: it loosens one that is
+// not needed, and adds slots while nothing ends.
+func (g *Group) reviewLimit(now time.Time) {
+	if g.survey(); g.held > 0 {
+		g.lastWait = now
+	}
+	if g.demand(now) > absorbed {
+		g.lastOverload = now
+	}
+	switch quiet, unused := now.Sub(g.lastAnswer), now.Sub(g.lastWait) > g.calm(); {
+	case unused && (g.crowd == 0 && quiet > g.calm() || g.routes[consumerRoute].limited):
+		for _, r := range g.routes {
+			if r.limited {
+				g.free(r)
+			}
+		}
+	case unused && g.limiter.state == Raising && !g.limiter.tight:
+		g.set(g.limiter.settle(float64(g.limiter.limit), "the limit is above the demand"))
+	case g.limiter.tight && now.Sub(g.lastOverload) > g.calm():
+		for _, r := range g.routes {
+			if r.limited {
+				r.evidence.score = 2 * enoughEvidence
+			}
+		}
+		g.set(g.limiter.relax())
+	case g.held > 0 && quiet > max(stallLatencies*max(g.latency, g.dearest), moment)<<min(g.stalls, maxDoublings):
+		// The requests at work may hang, or have become far slower. Others get
+		// their chance: as many again, or just one if callers are being lost.
+		g.lastAnswer, g.stalls = now, g.stalls+1
+		if g.extra++; !g.losing && now.Sub(g.lastLoss) > g.calm() {
+			g.extra += g.limiter.limit + g.extra - 2
+		}
+	}
+}

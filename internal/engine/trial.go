@@ -1,0 +1,128 @@
+package engine
+
+import "math"
+
+// A trial changes the limit and compares the throughput before and after. A rise
+// that is far less than proportional, as of a group commit, is still a gain.
+
+// comparison holds logarithms of ratios between two windows.
+type comparison struct {
+	step  float64 // in the crowd
+	gain  float64 // in throughput, less what is not worth having
+	doubt float64 // the gain that chance can explain
+}
+
+func compare(low, high figures) comparison {
+	return comparison{
+		step:  math.Log(high.crowd / low.crowd),
+		gain:  math.Log(high.throughput/low.throughput) - worthwhile,
+		doubt: chance * math.Hypot(low.noise, high.noise),
+	}
+}
+
+func (c comparison) surely() bool { return c.gain > c.doubt }
+
+// verdict reports whether throughput rose with the crowd, and whether the trial
+// can end. When the window is as good as it will get, the likelier answer stands.
+func (c comparison) verdict(f figures) (gained, ended bool) {
+	if f.precise() {
+		return c.gain > min(c.doubt, max(c.doubt, c.step)/2), true
+	}
+	return c.surely(), math.Abs(c.gain) > c.doubt
+}
+
+// try starts a trial.
+func (l limiter) try(from figures, limit float64, why string) limiter {
+	l.before, l.kept = from, l.limit
+	if l = l.settle(limit, why); l.limit > l.kept && float64(l.limit) > from.crowd {
+		l.state = Raising
+	} else {
+		l.state = Lowering
+	}
+	return l
+}
+
+func (l limiter) halfway() int { return int(math.Sqrt(float64(l.kept) * float64(l.limit))) }
+
+// back ends a trial that gained nothing, and puts off the next probe for twice as long each time.
+func (l limiter) back(limit float64, why string) limiter {
+	l.probes++
+	l.rest = firstRest << min(l.probes, maxDoublings)
+	return l.settle(limit, why)
+}
+
+func (l limiter) afterRaising(f figures) (limiter, bool) {
+	c := compare(l.before, f)
+	gained, ended := c.verdict(f)
+	switch {
+	case l.tight && l.goal > 0 && f.throughput*(1+worthwhile+f.noise) >= l.goal && (f.demand == losses || !f.backlog):
+		// A lower limit has just failed, so the next probe goes up, and later ones are rare.
+		l.before, l.rest, l.probes = f, firstRest, 4
+		return l.settle(float64(l.limit), "throughput is back"), true
+	case gained:
+		return l.climb(f), true
+	case !l.tight && !f.binding: // there was no more to do; the trial goes on when there is
+		return l, true
+	case !l.tight && c.gain+c.doubt > c.step && (ended || f.noise < l.before.noise/maxStep):
+		return l.try(f, float64(l.limit)*maxStep, "throughput may rise with the limit"), true
+	case !ended && (f.backlog || !l.tight):
+		return l, false
+	default:
+		return l.retreat(f, c), true
+	}
+}
+
+// climb follows a gain: the lower limit met no queue, so its slowdown was the work's own.
+func (l limiter) climb(f figures) limiter {
+	l.slower, l.proven, l.probes, l.rest = max(l.slower, l.before.slowdown()/(1+l.before.noise)), true, 0, 0
+	if !f.backlog {
+		l.before = f
+		return l.settle(float64(l.limit), "the limit is above the demand")
+	}
+	step, steep := probe, f.slowdown() < l.before.slowdown()*(1+tolerance)
+	if steep || !l.tight {
+		step = maxStep
+	}
+	next := l.try(f, float64(l.limit)*step, "throughput rose with the limit")
+	next.goal, next.steep = l.goal, steep
+	return next
+}
+
+// retreat takes back a higher limit, or half of the step if it may have gained a little.
+func (l limiter) retreat(f figures, c comparison) limiter {
+	if c.gain > 0 && c.doubt < tolerance {
+		l.kept, l.slower, l.proven = l.halfway(), f.slowdown(), true
+	}
+	if c.gain > -c.doubt {
+		l.before = l.before.with(f)
+	}
+	l = l.full(l.before)
+	l.before.crowd = float64(l.kept)
+	l.slower = max(min(l.slower, l.before.slowdown()/l.margin()), 1)
+	next := l.back(min(max(float64(l.kept), l.wanted(l.before)), float64(l.limit)), "throughput did not rise with the limit")
+	if !l.tight && float64(next.limit)*headroom < f.crowd {
+		// The work may have been slowing meanwhile, so the way down is a trial too.
+		next.state, next.before, next.kept = Lowering, f, l.limit
+	}
+	return next
+}
+
+func (l limiter) afterLowering(f figures) (limiter, bool) {
+	switch lost, _ := compare(f, l.before).verdict(f); {
+	case lost:
+		// The lower limit met no queue, so its slowdown is the work's own.
+		if l.slower, l.proven = f.slowdown(), true; !l.tight {
+			l.probes = 0
+		}
+		knee := min(math.Ceil(l.margin()*l.slower*l.before.throughput), max(l.before.crowd, f.crowd*probe))
+		next := l.try(f, max(knee, float64(l.limit+1)), "throughput fell with the limit")
+		next.goal = l.before.throughput
+		return next, true
+	case !f.precise():
+		return l, false
+	default:
+		l.proven = l.proven && l.before.crowd < headroom*f.crowd
+		l.slower, l.before = max(min(l.slower, f.slowdown()/l.margin()), 1), f
+		return l.full(f).settle(float64(l.limit), "throughput did not fall with the limit").hold(f)
+	}
+}
