@@ -156,3 +156,17 @@ func TestOverloadIsLoggedTwiceAndASlowSinkHoldsUpNobody(t *testing.T) {
 		assert.Equal(t, []string{"admission: overload began", "admission: overload ended"}, log.lines())
 	})
 }
+
+func TestFailingRouteIsLoggedOnceAndSoIsItsRecovery(t *testing.T) {
+	log := new(logbook)
+	inBubble(t, Config{Logger: slog.New(log)}, func(t *testing.T, c *Controller) {
+		for _, outcome := range []Outcome{Succeeded, Failed, Succeeded} {
+			for range 500 {
+				p := mustAcquire(t, c, Request{Route: "pay"})
+				time.Sleep(10 * ms)
+				p.Release(outcome)
+			}
+		}
+		assert.Equal(t, []string{"admission: route is failing", "admission: route has recovered"}, log.lines())
+	})
+}

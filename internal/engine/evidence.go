@@ -40,7 +40,7 @@ func (r *Request) crowded() bool { return exceeds(r.peers, float64(r.rate)*r.rou
 // hear takes an answer as evidence, and reports whether it was late.
 func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late bool) {
 	route, base := r.route, &r.route.baseline
-	apart, prompt := g.apart(route, latency), base.prompt(latency)
+	apart, heldUp, prompt := g.apart(route, latency), r.HeldUp > latency, base.prompt(latency)
 	latency -= g.cpuDelay
 	if late = base.late(latency); late {
 		route.lateRun++
@@ -50,7 +50,7 @@ func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late boo
 	g.sampleWork(r, latency)
 	inOrder := int(int32(r.sequence-route.ends-1))*few <= route.running() // it overtook few
 	switch {
-	case apart && (!route.limited || !late), !late && r.HeldUp > latency:
+	case apart && (!route.limited || !late), heldUp && !late:
 		g.refute(route, elsewhere)
 	case route.limited && prompt && g.fills(r) && route.hangs(now):
 		g.refute(route, besideHung)

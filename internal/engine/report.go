@@ -39,6 +39,7 @@ func (w *Waits) observe(wait time.Duration) {
 type reported struct {
 	overloaded bool
 	until      time.Time // keeps it from flickering
+	routes     time.Time // when their failures were last looked at
 }
 
 // report logs the changes of state.
@@ -53,6 +54,14 @@ func (e *Engine) report(now time.Time) {
 				slog.String("state", l.state.String()), slog.Int("limit", l.limit), slog.Int("in_flight", g.inFlight),
 				slog.Int("queued", g.waiting), slog.String("why", l.why),
 				slog.Float64("throughput", math.Round(100*g.measured.throughput)/100), slog.Float64("crowd", math.Round(g.measured.crowd)))
+		}
+	}
+	if now.Sub(e.reported.routes).Abs() >= calm {
+		e.reported.routes = now
+		for _, g := range e.groups {
+			for _, r := range g.routes {
+				e.reportFailures(g, r)
+			}
 		}
 	}
 	if overloaded {
@@ -73,6 +82,29 @@ func (e *Engine) report(now time.Time) {
 	e.driver.Log(level, message, slog.Bool("cpu_backlog", e.pacer.on),
 		slog.String("group", worst.Name), slog.Int("limit", worst.Limit), slog.Int("in_flight", worst.InFlight),
 		slog.Int("queued", worst.Queued), slog.Duration("latency", rounded(worst.Latency)), slog.String("why", worst.Why))
+}
+
+// reportFailures logs when most of a route's admitted requests begin to fail, and when few do again.
+func (e *Engine) reportFailures(g *Group, r *route) {
+	var ended uint64
+	for outcome, count := range r.finished {
+		ended += count - r.logged[outcome]
+	}
+	if ended < minWindow {
+		return
+	}
+	failed := r.finished[Failed] - r.logged[Failed]
+	r.logged = r.finished
+	level, message := slog.LevelWarn, "admission: route is failing"
+	switch {
+	case !r.failing && 2*failed > ended:
+	case r.failing && few*failed < ended:
+		level, message = slog.LevelInfo, "admission: route has recovered"
+	default:
+		return
+	}
+	r.failing = !r.failing
+	e.driver.Log(level, message, slog.String("group", g.name), slog.String("route", r.name), slog.Uint64("failed", failed), slog.Uint64("of", ended))
 }
 
 // Overloaded reports whether more work has lately arrived than can be done.

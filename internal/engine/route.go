@@ -47,6 +47,8 @@ type route struct {
 	busy     time.Duration // the total time that its requests have been at work
 	finished [OutcomeCount]uint64
 	refused  uint64
+	logged   [OutcomeCount]uint64 // finished, when its failures were last looked at
+	failing  bool                 // as last logged
 }
 
 func (r *route) running() int { return int(r.starts - r.ends) }

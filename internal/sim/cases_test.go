@@ -115,3 +115,12 @@ func named(tenant string) func(*rand.Rand) string { return func(*rand.Rand) stri
 func TestColdStartOfUnevenWork(t *testing.T) {
 	unharmed(t, 60, server{50, 500 * ms, Exponential, 20 * second}.under(Steady(0.7), time.Minute))
 }
+
+// After a lag, delay is put down to the CPU. That must not set a flooded route free.
+func TestShortPauseInAnOverload(t *testing.T) {
+	for _, pause := range []time.Duration{100 * ms, 125 * ms, 150 * ms} {
+		s := pool.under(Steady(0.7).Then(second, 3), 4*second)
+		s.CPUs, s.PauseAt, s.PauseFor = 1, 1300*ms, pause
+		protected(t, s, second, pool.capacity())
+	}
+}
