@@ -219,7 +219,7 @@ func (e *Engine) nextLane(now time.Time) (best *lane) {
 		r, level := l.queue.Next().Value, l.rank.level()
 		strict := l.group.standing || level == priority.Critical.Index()
 		switch waited := r.entry.Waited(now); {
-		case e.enforcing() && ((!l.group.allows(r.route) && !l.group.spares(r)) || e.memory.holdsBack(now, r)):
+		case e.enforcing() && ((!l.group.allows(r.route) && !l.group.spares(r) && !l.group.lends(now, r)) || e.memory.holdsBack(now, r)):
 		case e.enforcing() && !e.pacer.allows(now, r.route, e.pressure.CPUs):
 			if !strict {
 				level = 0

@@ -206,7 +206,7 @@ func (g *Group) conclude(now time.Time, enforcing bool) {
 	spoilt := w.done.stale > tolerance*w.done.useful
 	if next, used := g.limiter.step(f); used || (spoilt && next.state != Cautious) {
 		g.measured = f
-		g.set(next)
+		g.set(g.share(next, f))
 	}
 }
 
