@@ -259,6 +259,9 @@ func (e *Engine) Finish(now time.Time, r *Request, outcome Outcome) {
 	if r.phase == Streaming && outcome == Abandoned && r.Waited > now.Sub(r.started) {
 		r.lane.queue.Lose() // the queue took most of its caller's patience
 	}
+	if r.beforePause > 0 && r.phase == Running {
+		r.route.notePause(r.beforePause, now.Sub(r.started))
+	}
 	e.learn(now, r, outcome)
 	e.move(now, r, Done)
 	e.dispatch(now)
@@ -287,6 +290,12 @@ func (e *Engine) Move(now time.Time, r *Request, to Phase) Phase {
 		return r.phase
 	case to == Running && !e.belowCeiling():
 		to = Resuming
+	case to == Pausing && r.route != nil && r.beforePause == 0:
+		// A slow reader would put off the news of an answer that is ready.
+		if r.beforePause = max(now.Sub(r.started), 1); r.route.pausesLast > 0.5 {
+			e.learn(now, r, Succeeded)
+			r.learnt = true
+		}
 	}
 	e.move(now, r, to)
 	e.dispatch(now)
@@ -313,6 +322,9 @@ func (e *Engine) move(now time.Time, r *Request, to Phase) {
 	case to == Pausing && from == Running:
 		r.paused = now
 	case to == Running && !r.paused.IsZero():
+		if !from.loads() {
+			r.unseen = r.paused.Sub(r.started)
+		}
 		r.started, r.paused = r.started.Add(now.Sub(r.paused)), time.Time{}
 	case to == Running:
 		r.started = now
@@ -338,7 +350,7 @@ func change(before, after bool) int {
 
 // learn takes the evidence from a request that has ended or has responded.
 func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
-	if r.route == nil || (r.phase != Running && r.phase != Silent) {
+	if r.route == nil || r.learnt || (r.phase != Running && r.phase != Silent) {
 		return
 	}
 	e.checkLag(now)
@@ -359,7 +371,7 @@ func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
 // lose records, once, that a request's work came too late for its caller. A
 // subscriber who leaves a silent stream has lost nothing.
 func (e *Engine) lose(now time.Time, r *Request) {
-	if r.lost || r.phase != Running {
+	if r.lost || r.learnt || r.phase != Running {
 		return
 	}
 	r.lost = true

@@ -97,9 +97,16 @@ func (g *Group) sampleWork(r *Request, latency time.Duration) {
 	if (e.score == 0 && route.lateRun == 0) || float64(r.peers) > base.peers+math.Sqrt(base.peers) || exceeds(r.groupPeers, base.groupPeers) {
 		return
 	}
+	// In a pool that is not served in order, a request can be unlucky with those that came after it.
+	if route.rate() > base.rate*(1+tolerance) {
+		return
+	}
+	if int32(route.newestDone-r.sequence) > r.peers {
+		latency = min(latency, maxStep*route.recent)
+	}
 	e.samples = min(e.samples+1, latencySamples)
 	e.latency += (max((latency-(chance+1)*base.deviation).Seconds(), base.work()) - e.latency) / float64(e.samples)
-	if route.limited && !g.limiter.tight && g.limiter.probes == 0 {
+	if route.limited && route.lateRun > 0 && !g.limiter.tight && g.limiter.probes == 0 {
 		if next := g.firstLimit("the work has become slower"); next.limit > g.limiter.limit {
 			g.set(next)
 		}
@@ -113,7 +120,7 @@ func (g *Group) sampleWork(r *Request, latency time.Duration) {
 func (g *Group) suspect(now time.Time, r *Request) {
 	route, base := r.route, &r.route.baseline
 	age := now.Sub(r.started) - g.cpuDelay
-	if !base.late(age) || g.load.heldUp.mostly() {
+	if r.learnt || !base.late(age) || g.load.heldUp.mostly() {
 		return
 	}
 	if age > hangLatencies*max(route.recent, base.mean) && r.passedOver(now, age) {
@@ -173,8 +180,8 @@ func (g *Group) testify(now time.Time, r *route, weight float64) {
 	usual := r.baseline.usual()
 	enough := enoughEvidence + usual/few
 	own := r.evidence.score
-	if g.limiter.tight && !g.limiter.failing { // it would be hard to free again
-		own /= 2
+	if g.limiter.tight && !g.limiter.failing { // it would be hard to free again, and may merely be slower
+		own, usual = own/2, max(usual, r.baseline.rate*r.evidence.latency)
 	}
 	// To share a limit with others costs a route more, so its crowd must have grown too.
 	grown := g.limiter.state == Open || float64(r.atWork) > maxStep*(usual+math.Sqrt(usual))

@@ -148,7 +148,7 @@ func (g *Group) leave(r *Request) {
 		g.crowd--
 	}
 	if r.stale {
-		g.done.stale += route.baseline.work()
+		g.done.stale, r.stale = g.done.stale+route.baseline.work(), false
 	}
 }
 
@@ -184,7 +184,7 @@ func (g *Group) timedOut(now time.Time, r *Request, enforcing bool) {
 	}
 	usual := moment / 2
 	if route.baseline.known() {
-		usual = max(min(route.baseline.mean, route.recent), timerNoise)
+		usual = max(min(duration(route.baseline.work()*g.limiter.provenSlower()), route.recent), timerNoise)
 	}
 	if age >= max(usual, r.Waited) {
 		g.hearTimeout(now, r, age)

@@ -16,9 +16,9 @@ func (g *Group) limit(now time.Time, r *route, why string) {
 		g.lastAnswer, g.lastWait, g.stalls = now, now, 0
 	}
 	next := g.firstLimit(why)
-	if g.limiter.tight {
-		g.limiter.usual = next.usual
-		next = g.limiter.settle(max(float64(g.limiter.limit), headroom*next.usual), why)
+	if l := g.limiter; l.tight || (l.proven && l.limit > next.limit) { // what trials have shown still holds
+		l.usual = next.usual
+		next = l.settle(max(float64(l.limit), headroom*next.usual), why)
 	}
 	g.restart(next)
 }
@@ -116,8 +116,8 @@ func (g *Group) reviewLimit(now time.Time) {
 				g.free(r)
 			}
 		}
-	case unused && g.limiter.state == Raising && !g.limiter.tight:
-		g.set(g.limiter.settle(float64(g.limiter.limit), "the limit is above the demand"))
+	case unused && g.limiter.state != Cautious && !g.limiter.tight:
+		g.set(g.limiter.settle(g.limiter.safe(), "the limit is above the demand"))
 	case g.limiter.tight && now.Sub(g.lastOverload) > g.calm():
 		for _, r := range g.routes {
 			if r.limited {

@@ -64,7 +64,7 @@ func impose(usual, slower, crowd float64, why string) limiter {
 
 // relax returns to a cautious limit when the overload is over.
 func (l limiter) relax() limiter {
-	return limiter{usual: l.usual, slower: l.slower}.settle(float64(l.limit)*maxStep, "nothing is being lost")
+	return limiter{usual: l.usual, slower: l.slower}.settle(l.safe()*maxStep, "nothing is being lost")
 }
 
 // fail answers timeouts. Either the limit is far too high, or the dependency is
@@ -87,14 +87,14 @@ func (l limiter) recover() limiter {
 func (l limiter) step(f figures) (next limiter, used bool) {
 	half := maxStep*f.ended >= l.limit // is enough for a cautious limit to rise
 	switch {
-	case l.state == Raising && f.timedOut > l.before.timedOut+1-failing:
+	case l.state == Raising && f.timedOut > l.before.timedOut+1-failing && (f.timedOut > failing || compare(l.before, f).gain <= 0):
 		if l.slower = min(l.slower, l.before.slowdown()/headroom); l.goal > 0 {
 			l.kept = l.halfway() // that one was too low
 		}
 		return l.back(float64(l.kept), "requests timed out under a higher limit"), true
 	case f.timedOut > failing:
 		return l.fail(), true
-	case !l.tight && !l.steep && f.demand == losses:
+	case !l.tight && f.demand == losses && l.blameless(f):
 		return l.tighten(f), true
 	case l.state == Cautious && half && l.outgrown(f):
 		return l.settle(l.wanted(f)/(1+chance*f.noise), "throughput has risen"), true
@@ -107,6 +107,15 @@ func (l limiter) step(f figures) (next limiter, used bool) {
 	default:
 		return l.hold(f)
 	}
+}
+
+// blameless reports whether losses are the server's doing, and not a cautious limit's:
+// a higher one has gained nothing, there is simply more of the same work, or most requests run out of
+// time behind the handler.
+func (l limiter) blameless(f figures) bool {
+	failed := l.probes > 0 || (l.state == Raising && maxStep*f.ended >= l.limit && compare(l.before, f).gain < 0)
+	busier := l.slower < probe && f.throughput > l.usual*(1+f.noise)
+	return !l.steep && (failed || busier || f.pressed || 2*f.timedOut > 1)
 }
 
 // outgrown reports whether throughput calls for a higher limit. If a trial is due

@@ -116,6 +116,7 @@ type Request struct {
 	underLimit bool // its route was limited when it started
 	suspected  bool // it has been seen to be late while it ran
 	lost       bool // its caller is known to have left while it ran
+	learnt     bool // its latency has been taken, at a pause
 	stale      bool // it was lost for the sake of the queue or of an earlier limit
 	cohort     priority.Cohort
 	weight     float32 // the requests that it stands for in a sample
@@ -129,6 +130,9 @@ type Request struct {
 	memory  memoryDemand
 	tenant  mark       // its place in the group's usage by tenant
 	charged [2]float32 // to its route, by resource
+
+	// Its time at work before its first pause, and before it last began to load the server.
+	beforePause, unseen time.Duration
 
 	// These describe the moment when it began to load the server.
 	started    time.Time // moved later by the length of each pause

@@ -18,6 +18,7 @@ type route struct {
 	lastDone                time.Time
 	// answers in so many seconds; both fade with time.
 	answers, seconds float64
+	pausesLast       float64 // the share of its pauses that came when the work was all but done
 	done             float64 // the work that it has finished, in seconds of baseline
 
 	// starts and ends count its requests that have begun and ceased to load the server.
@@ -79,6 +80,14 @@ func (r *route) withoutWait(latency time.Duration) time.Duration {
 		return latency
 	}
 	return min(max(latency-r.quickest, 0)+(1+maxStep)*r.baseline.typical, latency)
+}
+
+func (r *route) notePause(before, total time.Duration) {
+	last := 0.0
+	if (total-before)*few < total {
+		last = 1
+	}
+	r.pausesLast += (last - r.pausesLast) / recentSamples
 }
 
 // answer updates the figures that follow the route's present state.

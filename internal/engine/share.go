@@ -34,7 +34,8 @@ func (g *Group) share(next limiter, f figures) limiter {
 	bearable := max(base+(g.patience.Seconds()-base)/sharedPart, maxStep*base)
 	limit := crowd*max(bearable/latency, 1.0/maxStep) + math.Sqrt(crowd)
 	needless := float64(next.limit) < limit || (f.timedOut == 0 && f.throughput <= l.usual)
-	if latency <= bearable || (limit < crowd && needless) {
+	full := l.state == Raising && next.limit < l.limit && f.timedOut == 0 // a higher limit has just gained nothing
+	if latency <= bearable || (full && float64(next.limit) < limit) || (limit < crowd && needless) {
 		return next
 	}
 	l.before = figures{}

@@ -42,6 +42,22 @@ func (l limiter) try(from figures, limit float64, why string) limiter {
 	return l
 }
 
+// provenSlower is how many times slower trials have shown the work to be.
+func (l limiter) provenSlower() float64 {
+	if !l.proven {
+		return 1
+	}
+	return max(l.slower, 1)
+}
+
+// safe is the limit to keep if a trial is broken off.
+func (l limiter) safe() float64 {
+	if l.state == Lowering {
+		return float64(max(l.limit, l.kept))
+	}
+	return float64(l.limit)
+}
+
 func (l limiter) halfway() int { return int(math.Sqrt(float64(l.kept) * float64(l.limit))) }
 
 // back ends a trial that gained nothing, and puts off the next probe for twice as long each time.
@@ -63,8 +79,11 @@ func (l limiter) afterRaising(f figures) (limiter, bool) {
 		return l.climb(f), true
 	case !l.tight && !f.binding: // there was no more to do; the trial goes on when there is
 		return l, true
-	case !l.tight && c.gain+c.doubt > c.step && (ended || f.noise < l.before.noise/maxStep):
-		return l.try(f, float64(l.limit)*maxStep, "throughput may rise with the limit"), true
+	case !l.tight && c.gain+c.doubt > c.step && c.step < math.Log(maxStep*probe) && (ended || f.noise < l.before.noise/maxStep):
+		// The noise hides what so small a step does, so the same trial goes further.
+		next := l.try(l.before, float64(l.limit)*maxStep, "throughput may rise with the limit")
+		next.kept = l.kept
+		return next, true
 	case !ended && (f.backlog || !l.tight):
 		return l, false
 	default:
@@ -121,7 +140,7 @@ func (l limiter) afterLowering(f figures) (limiter, bool) {
 	case !f.precise():
 		return l, false
 	default:
-		l.proven = l.proven && l.before.crowd < headroom*f.crowd
+		l.proven = l.proven && l.wanted(f) < headroom*f.crowd // or the belief has been refuted
 		l.slower, l.before = max(min(l.slower, f.slowdown()/l.margin()), 1), f
 		return l.full(f).settle(float64(l.limit), "throughput did not fall with the limit").hold(f)
 	}

@@ -54,7 +54,8 @@ const (
 	probe = 1.5
 	// headroom keeps a tight limit above the knee, so that the bottleneck never idles.
 	headroom = 1.3
-	// maxStep bounds what one trial can cost: half the throughput, or twice the latency.
+	// maxStep bounds what a trial can cost: half the throughput, or twice the latency.
+	// Only the first step to a tight limit, and the step back from it, go further.
 	maxStep = 2
 	// chance is the number of standard deviations that are put down to chance.
 	chance = 2

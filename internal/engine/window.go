@@ -56,7 +56,7 @@ func (w *window) add(r *Request, held time.Duration) {
 		// A clump of consumers starts when the last has ended, and each would see half of its own.
 		now.useful = r.done.useful + float64(r.crowd)*r.route.baseline.work()
 	}
-	w.crowd, w.held = w.crowd+int(r.crowd), w.held+max(held, time.Microsecond).Seconds()
+	w.crowd, w.held = w.crowd+int(r.crowd), w.held+max(held-r.unseen, time.Microsecond).Seconds()
 	w.done.useful += now.useful - r.done.useful
 	w.done.stale += now.stale - r.done.stale
 }

@@ -124,3 +124,27 @@ func TestShortPauseInAnOverload(t *testing.T) {
 		protected(t, s, second, pool.capacity())
 	}
 }
+
+func TestSlowReadersDoNotHideWhatTheServerDoes(t *testing.T) {
+	unharmed(t, 6, Scenario{Duration: 20 * second, Flows: []Flow{
+		{Route: "work", Rate: Steady(500), Service: Fixed(20 * ms).Times(Steady(1).Then(10*second, 5)), Download: 300 * ms, Timeout: 2 * second},
+	}})
+
+	s := pool.under(Steady(0.7).Then(2*second, 3), 12*second)
+	s.Flows[0].Download, s.Flows[0].Timeout = 100*ms, second
+	protected(t, s, 2*second, pool.capacity())
+}
+
+func TestLossesUnderAFirstLimitDoNotProveAnOverload(t *testing.T) {
+	unharmed(t, 6, Scenario{Duration: 30 * second, Backend: Backend{Workers: 200}, Flows: []Flow{{
+		Route: "failed fast for a while", Rate: Steady(400), Timeout: 1500 * ms,
+		Service: LogNormal(100 * ms).Times(Steady(1).Then(5*second, 0.005).Then(15*second, 1)),
+	}}})
+}
+
+func TestSlowerRouteStaysOutOfAnothersTightLimit(t *testing.T) {
+	unharmed(t, 6, Scenario{Duration: 30 * second, Backend: Backend{Workers: 8}, Flows: []Flow{
+		{Route: "slower", Rate: Steady(200), Service: Fixed(50 * ms).Times(Steady(1).Then(15*second, 2)), Aside: true, Timeout: second},
+		{Route: "overloaded", Rate: Steady(200).Then(5*second, 600), Service: Fixed(20 * ms), Timeout: 300 * ms},
+	}})
+}

@@ -86,9 +86,9 @@ type Flow struct {
 	Job Job
 
 	// A handler waits Upload for its client, computes for half of Compute, spends
-	// Service on a worker, and computes for the other half.
-	Upload, Compute time.Duration
-	Service         Service
+	// Service on a worker, waits Download for its client, and computes for the other half.
+	Upload, Compute, Download time.Duration
+	Service                   Service
 	// Aside requests spend their Service without a worker.
 	Aside bool
 	// Hanging is the share of requests that wait until their caller leaves.

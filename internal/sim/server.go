@@ -187,16 +187,20 @@ func (c *call) decided() {
 
 func (c *call) handle() {
 	s := c.server
-	work := func() { s.proceed(c.flow.Compute/2, c.depend) }
-	if c.flow.Upload == 0 {
-		work()
+	c.awaitClient(c.flow.Upload, func() { s.proceed(c.flow.Compute/2, c.depend) })
+}
+
+func (c *call) awaitClient(wait time.Duration, then func()) {
+	s := c.server
+	if wait == 0 {
+		then()
 		return
 	}
 	c.move(engine.Pausing)
-	s.after(c.flow.Upload, func() {
+	s.after(wait, func() {
 		s.receive(0, func() {
 			c.move(engine.Running)
-			work()
+			then()
 		})
 	})
 }
@@ -210,7 +214,7 @@ func (c *call) move(to engine.Phase) {
 // depend is the part of the handler that waits for something.
 func (c *call) depend() {
 	s := c.server
-	resume := func(fate Fate) { s.run(0, func() { c.finish(fate) }) }
+	resume := func(fate Fate) { s.run(0, func() { c.awaitClient(c.flow.Download, func() { c.finish(fate) }) }) }
 	switch {
 	case c.hangs && !c.gone():
 		c.onLeave = func() { resume(TimedOut) }
