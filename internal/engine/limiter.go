@@ -110,12 +110,12 @@ func (l limiter) step(f figures) (next limiter, used bool) {
 }
 
 // blameless reports whether losses are the server's doing, and not a cautious limit's:
-// a higher one has gained nothing, there is simply more of the same work, or most requests run out of
+// trials have shown how slow the work is, there is simply more of the same work, or most requests run out of
 // time behind the handler.
 func (l limiter) blameless(f figures) bool {
 	failed := l.probes > 0 || (l.state == Raising && maxStep*f.ended >= l.limit && compare(l.before, f).gain < 0)
 	busier := l.slower < probe && f.throughput > l.usual*(1+f.noise)
-	return !l.steep && (failed || busier || f.pressed || 2*f.timedOut > 1)
+	return !l.steep && (failed || l.proven || busier || f.pressed || 2*f.timedOut > 1)
 }
 
 // outgrown reports whether throughput calls for a higher limit. If a trial is due
