@@ -272,3 +272,23 @@ func TestAFleetDoesNotComeBackInStep(t *testing.T) {
 		assertEven(t, cooldowns, 5*time.Second, longestCooldown)
 	})
 }
+
+func TestRetriesIntoOnePauseDoNotOpenAQuietCallersBreaker(t *testing.T) {
+	for hung, want := range map[int]outbound.BreakerState{9: outbound.BreakerClosed, 10: outbound.BreakerOpen} {
+		synctest.Test(t, func(t *testing.T) {
+			p := newPolicy(t, outbound.Config{AttemptTimeout: 100 * time.Millisecond})
+			for range 10 {
+				_, _ = outbound.Do(t.Context(), p, outbound.Read, takes(time.Millisecond, 0, nil))
+			}
+			var calls sync.WaitGroup
+			for range hung {
+				calls.Go(func() { _, _ = outbound.Do(t.Context(), p, outbound.Read, hang) })
+			}
+			calls.Wait()
+			assert.Equal(t, want, p.Stats().Breaker, "after %d calls hung", hung)
+			if want == outbound.BreakerClosed {
+				assert.Greater(t, p.Stats().Attempts, uint64(20), "with the retries")
+			}
+		})
+	}
+}

@@ -63,6 +63,10 @@ func (c *callInfo) judgeLocked(a *attempt) verdict {
 		// A sudden overload times out a whole queue before the dependency begins to
 		// refuse. An open breaker would then fail the priorities that it still serves.
 		return inconclusive
+	case result.OutOfTime && !a.first && !c.policy.lastHang.Before(a.start.Add(-silence)) && c.policy.breaker.state == BreakerClosed:
+		// It met the pause that a first attempt has just reported. Counted again, a
+		// pause of a moment could open a quiet caller's breaker.
+		return inconclusive
 	case result.OutOfTime && a.allowed < c.timeouts.attempt && c.policy.lastAnswer.After(a.start):
 		return partialFault
 	default:
