@@ -55,15 +55,18 @@ func (b *baseline) learn(r *Request, latency time.Duration, memory int) {
 	b.groupPeers += (float64(r.groupPeers) - b.groupPeers) / load
 }
 
-// drift follows a latency that has changed for good, and keeps its shape.
+// drift slowly follows a latency that has changed for good.
 func (b *baseline) drift(r *Request, latency time.Duration) {
+	b.scale(1 + (min(latency, b.bound).Seconds()/b.work()-1)/float64(r.samplesIn(baselineLatencies)))
+	b.rate += (float64(r.rate) - b.rate) / float64(r.samplesIn(loadLatencies))
+}
+
+// scale changes the latency, and keeps its shape.
+func (b *baseline) scale(factor float64) {
 	before := b.work()
-	b.seconds.mean += (min(latency, maxStep*b.bound).Seconds() - before) / float64(r.samplesIn(baselineLatencies))
-	factor := b.work() / before
-	b.seconds.variance *= factor * factor
+	b.seconds = moments{before * factor, b.seconds.variance * factor * factor}
 	b.logarithm.mean += math.Log((b.work() + timerNoise.Seconds()) / (before + timerNoise.Seconds()))
 	b.derive()
-	b.rate += (float64(r.rate) - b.rate) / float64(r.samplesIn(loadLatencies))
 }
 
 // Whatever the distribution, at most half of it lies a standard deviation above the mean.
@@ -96,7 +99,13 @@ func (g *Group) teach(r *Request, latency time.Duration, late bool) {
 	// The first requests to start meet the least queue, however late they end.
 	early := !consumer && r.sequence <= baselineSamples/4 && base.samples < baselineSamples && r.peers > int32(r.weight)
 	suspect := late && max(g.pooled.score, route.evidence.score) > enoughEvidence*2/3
+	if route.quickRun++; latency*few > base.typical {
+		route.quickRun = 0
+	}
 	switch {
+	case route.quickRun >= latencySamples && !g.limiter.tight: // the work has become much quicker
+		base.scale(route.recent.Seconds() / base.work())
+	case route.quickRun > few: // it would be taken for spread
 	case early && g.pooled.score < enoughEvidence:
 		base.learn(r, latency, base.samples+1)
 	case g.cpuDelay > 0:

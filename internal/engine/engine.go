@@ -218,7 +218,9 @@ func (e *Engine) refuse(r *Request, reason Reason) {
 	reason = e.memory.blame(e.lastActive, r, reason)
 	r.Reason = reason
 	e.Refused[r.level][reason-1]++
-	r.route.refused++
+	if r.route.refused++; r.route.limited && reason == QueueTimeout {
+		r.group.window.shed++
+	}
 	e.pacer.transfers++
 	if reason == QueueTimeout || reason == QueueFull || reason == CPU || reason == Memory || r.group.standing {
 		r.group.load.offer(r)
@@ -242,6 +244,9 @@ func (e *Engine) start(now time.Time, r *Request) {
 func (e *Engine) Cancel(now time.Time, r *Request, reason Reason) {
 	switch r.phase {
 	case Waiting:
+		if r.Due.IsZero() {
+			r.group.hangUps.left(now, r.entry.Waited(now))
+		}
 		e.drop(now, r, reason)
 	case Running:
 		r.lane.queue.Lose()
@@ -329,7 +334,7 @@ func (e *Engine) move(now time.Time, r *Request, to Phase) {
 	case to == Running:
 		r.started = now
 	}
-	switch change(from.loads(), to.loads()) {
+	switch change(from.loads() && !r.hung, to.loads() && !r.hung) {
 	case 1:
 		g.enter(r)
 	case -1:

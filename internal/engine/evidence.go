@@ -14,9 +14,13 @@ import (
 // evidence is the case that a route's requests queue behind the handler.
 type evidence struct {
 	score float64
-	// latency is the mean, in seconds, of the samples that met no more than the usual crowd.
-	samples int
-	latency float64
+	// Of the samples that met no more than the usual crowd, in seconds: the mean
+	// latency, and the part of that which the work's own spread does not explain.
+	samples        int
+	alone, latency float64
+	// alike counts the last late answers that were just as slow, whatever crowd they met.
+	alike      int
+	alikeSince time.Time
 	// The route has done so much work in so many seconds of the witnesses' lives.
 	done, seconds float64
 }
@@ -50,16 +54,34 @@ func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late boo
 	g.sampleWork(r, latency)
 	inOrder := int(int32(r.sequence-route.ends-1))*few <= route.running() // it overtook few
 	switch {
+	case late && !g.limiter.tight && route.slowerWork(now, latency) && route.waiting == 0:
+		base.scale(route.evidence.alone / base.work())
+		if route.evidence = (evidence{}); route.limited {
+			g.free(route)
+		}
+		return false
 	case apart && (!route.limited || !late), heldUp && !late:
-		g.refute(route, elsewhere)
-	case route.limited && prompt && g.fills(r) && route.hangs(now):
-		g.refute(route, besideHung)
+		g.refute(route, true)
 	case late && (inOrder || now.After(route.hangsUntil)):
 		g.witness(now, r, latency, inOrder)
 	case !route.limited, g.held == 0 && !g.flooded, prompt && g.fills(r):
-		g.refute(route, inTime)
+		g.refute(route, false)
 	}
 	return late
+}
+
+// slowerWork takes a late answer, and reports whether for over a latency all have been
+// as slow as those that met no crowd. Behind a queue they would have grown slower still,
+// and after a stall quicker.
+func (r *route) slowerWork(now time.Time, latency time.Duration) bool {
+	e := &r.evidence
+	if e.alike++; e.latency < probe*r.baseline.work() || math.Abs(math.Log(e.alone/latency.Seconds())) > math.Log(headroom) {
+		e.alike = 0
+	}
+	if e.alike <= 1 {
+		e.alikeSince = now
+	}
+	return e.alike >= minWindow && now.Sub(e.alikeSince) > latency
 }
 
 // witness takes a late answer as evidence.
@@ -91,10 +113,11 @@ func (g *Group) witness(now time.Time, r *Request, latency time.Duration, inOrde
 }
 
 // sampleWork learns how slow the work has become, from an answer that met no more
-// than the usual crowd. What the work's own spread explains is left out.
+// than the usual crowd.
 func (g *Group) sampleWork(r *Request, latency time.Duration) {
 	route, base, e := r.route, &r.route.baseline, &r.route.evidence
-	if (e.score == 0 && route.lateRun == 0) || float64(r.peers) > base.peers+math.Sqrt(base.peers) || exceeds(r.groupPeers, base.groupPeers) {
+	usual := min(base.peers, base.usual()+1)
+	if (e.score == 0 && route.lateRun == 0) || float64(r.peers) > usual+math.Sqrt(usual) || exceeds(r.groupPeers, base.groupPeers) {
 		return
 	}
 	// In a pool that is not served in order, a request can be unlucky with those that came after it.
@@ -105,8 +128,9 @@ func (g *Group) sampleWork(r *Request, latency time.Duration) {
 		latency = min(latency, maxStep*route.recent)
 	}
 	e.samples = min(e.samples+1, latencySamples)
+	e.alone += (latency.Seconds() - e.alone) / float64(e.samples)
 	e.latency += (max((latency-(chance+1)*base.deviation).Seconds(), base.work()) - e.latency) / float64(e.samples)
-	if route.limited && route.lateRun > 0 && !g.limiter.tight && g.limiter.probes == 0 {
+	if route.limited && route.lateRun > 0 && g.limiter.untried() {
 		if next := g.firstLimit("the work has become slower"); next.limit > g.limiter.limit {
 			g.set(next)
 		}
@@ -125,6 +149,10 @@ func (g *Group) suspect(now time.Time, r *Request) {
 	}
 	if age > hangLatencies*max(route.recent, base.mean) && r.passedOver(now, age) {
 		route.hang(now.Add(max(base.bound, moment)))
+		if route.limited && !r.hung { // it must not keep a slot from those that are answered
+			r.hung = true
+			g.leave(r)
+		}
 	}
 	if route.limited || r.suspected || now.Before(route.hangsUntil) || int32(r.sequence-route.newestDone) <= 0 || g.apart(route, age) {
 		return
@@ -163,11 +191,6 @@ func (r *route) hang(until time.Time) {
 	}
 }
 
-// hangs reports whether most of the route's requests at work hang.
-func (r *route) hangs(now time.Time) bool {
-	return now.Before(r.hangsUntil) && exceeds(r.atWork, probe*r.rate()*max(r.recent, r.baseline.mean).Seconds())
-}
-
 // testify adds a witness to a route's case, and to the case of all the free
 // routes together, for services whose routes are each too rare to make one in time.
 func (g *Group) testify(now time.Time, r *route, weight float64) {
@@ -186,27 +209,19 @@ func (g *Group) testify(now time.Time, r *route, weight float64) {
 	// To share a limit with others costs a route more, so its crowd must have grown too.
 	grown := g.limiter.state == Open || float64(r.atWork) > maxStep*(usual+math.Sqrt(usual))
 	if grown && (own >= enough || g.pooled.score >= enough+enoughEvidence) {
-		g.limit(now, r, "requests to \""+r.name+"\" are late: the baseline is "+rounded(r.baseline.mean).String())
+		g.limit(now, "requests to \""+r.name+"\" are late: the baseline is "+rounded(r.baseline.mean).String(), r)
 	}
 }
 
-// alibi is the way in which an answer shows that it met no queue.
-type alibi uint8
-
-const (
-	inTime     alibi = iota // it was not late
-	besideHung              // it was prompt, and the crowd that it met hangs
-	elsewhere               // the other routes' queue would have held it up, or it waited in a dependency's
-)
-
-// refute weighs an answer that met no queue, and frees a route whose case is
-// closed. Under a tight limit any answer should be in time, so that counts for nothing.
-func (g *Group) refute(r *route, by alibi) {
+// refute weighs an answer that met no queue, and frees a route whose case is closed.
+// Elsewhere says that the other routes' queue would have held it up, or that it waited
+// in a dependency's. Merely to be in time counts for nothing under a tight limit.
+func (g *Group) refute(r *route, elsewhere bool) {
 	weight := -againstQueue
 	switch {
 	case !r.limited:
 		g.pooled.weigh(weight, int(r.baseline.groupPeers))
-	case by != inTime:
+	case elsewhere:
 	case g.limiter.tight:
 		return
 	case g.held > 0: // a mistake would let them all in
@@ -215,12 +230,12 @@ func (g *Group) refute(r *route, by alibi) {
 	before := r.evidence
 	switch r.evidence.weigh(weight, r.running()); {
 	case !r.limited || r.evidence.score > 0 || r == g.routes[consumerRoute]:
-	case r.waiting > g.limiter.limit && by != elsewhere:
+	case r.waiting > g.limiter.limit && !elsewhere:
 		r.evidence = before
 		r.evidence.score = enoughEvidence
 		g.set(g.limiter.settle(float64(g.limiter.limit)*maxStep, "answers show no queue"))
 	default:
-		if by == elsewhere || r.waiting > 0 {
+		if elsewhere || r.waiting > 0 {
 			// The limited routes may call it, and then it is late whenever they are.
 			r.tolerated = max(2*r.tolerated, headroom)
 		}

@@ -54,8 +54,10 @@ type Group struct {
 	lastShed                                     time.Time     // when a lane last shed or turned round
 	patience, longestWait                        time.Duration // of callers, as last seen; in the limit's lanes now
 	latency                                      time.Duration // the recent mean, of the limited routes if any
-	// While nothing ends, extra slots are added at intervals that double.
-	extra, stalls int
+	hangUps                                      hangUps
+	// While nothing ends, passes let so many requests start beyond the limit.
+	passes   int
+	lastPass time.Time
 
 	sampled float64 // requests admitted since the last tick
 	stride  int
@@ -98,14 +100,19 @@ func (g *Group) route(c Class) *route {
 // bring one request in that many to the engine, at random, and start the others.
 func (g *Group) Stride() int { return g.stride }
 
-func (g *Group) allows(r *route) bool { return !r.limited || g.crowd < g.limiter.limit+g.extra }
+func (g *Group) allows(r *route) bool { return !r.limited || g.crowd < g.limiter.limit || g.passes > 0 }
+
+// admits reports whether the limit lets a request start.
+func (g *Group) admits(now time.Time, r *Request) bool {
+	return g.allows(r.route) || g.spares(r) || r.phase == Waiting && g.lends(now, r)
+}
 
 // spares reports whether a request may start beyond the limit, because other routes
 // fill it and its own has less than its usual crowd. They may be waiting for it, as
 // when a handler calls its own server; its answers then show that it can be freed.
 func (g *Group) spares(r *Request) bool {
 	own := r.route.running()
-	return r.route.limited && float64(own) < max(r.route.baseline.usual(), 1) && (g.crowd-own)*few >= (few-1)*g.limiter.limit &&
+	return r.route.limited && float64(own) < r.route.usualCrowd(g.dearest) && (g.crowd-own)*few >= (few-1)*g.limiter.limit &&
 		(!g.standing || int(r.level) >= g.topStanding)
 }
 
@@ -136,7 +143,7 @@ func (g *Group) enter(r *Request) {
 	r.sequence, r.epoch, r.rate, r.underLimit = route.starts, g.epoch, float32(route.rate()), route.limited
 	r.peers, r.groupPeers, r.crowd, r.done = route.atWork, g.atWork, route.atWork, r.progress()
 	if route.limited {
-		g.crowd++
+		g.crowd, g.passes = g.crowd+1, max(g.passes-1, 0)
 		r.crowd = int32(g.crowd)
 	}
 }
@@ -155,6 +162,7 @@ func (g *Group) leave(r *Request) {
 // answered learns from a request that was answered in time.
 func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enforcing bool) {
 	route := r.route
+	g.hangUps.answered(latency + r.Waited)
 	g.load.answered += float64(r.weight)
 	if route.limited || g.limiter.state == Open {
 		g.latency += (latency - g.latency) / time.Duration(min(route.baseline.samples+1, latencySamples))
@@ -166,7 +174,7 @@ func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enfor
 	if g.credit(r, route.baseline.work()); !route.limited {
 		return
 	}
-	if g.lastAnswer, g.stalls = now, 0; g.limiter.failing {
+	if g.lastAnswer, g.passes = now, 0; g.limiter.failing {
 		g.set(g.limiter.recover())
 	} else if g.counts(now, r) {
 		g.window.addAnswer(r, latency)
@@ -181,6 +189,8 @@ func (g *Group) timedOut(now time.Time, r *Request, enforcing bool) {
 	route, age := r.route, now.Sub(r.started)
 	if !r.Due.IsZero() {
 		age = min(age, r.Due.Sub(r.started))
+	} else {
+		g.hangUps.left(now, age+r.Waited)
 	}
 	usual := moment / 2
 	if route.baseline.known() {
@@ -194,7 +204,11 @@ func (g *Group) timedOut(now time.Time, r *Request, enforcing bool) {
 	case age < r.Waited || (r.epoch != g.epoch && g.limiter.state != Cautious):
 		r.stale = true
 	case age >= usual && g.counts(now, r):
-		g.window.addTimeout(r, age)
+		expects := route.expects(g.crowd) // it would have been in time, had it not waited
+		if r.stale = age < expects && age+r.Waited > expects; !r.stale {
+			g.window.timeouts++
+		}
+		g.window.add(r, age)
 		g.conclude(now, enforcing)
 	}
 }
@@ -233,17 +247,19 @@ func (g *Group) clump() int { return minWindow + 2*max(g.limiter.limit, g.inFlig
 func (g *Group) settled(now time.Time) bool {
 	l := &g.limiter
 	unused := now.Sub(g.lastWait) > g.calm() // the trial of a limit that nobody reaches never ends
-	return (l.state != Raising || g.held > l.limit || unused) && g.crowd <= l.limit+g.extra && !l.failing
+	return (l.state != Raising || g.held > l.limit || unused) && g.crowd <= l.limit && !l.failing
 }
 
 // calm is how long something must not have happened to be over.
 func (g *Group) calm() time.Duration { return max(calm, stallLatencies*g.latency, 2*g.patience) }
 
+func (g *Group) shedLately(now time.Time) bool { return now.Sub(g.lastShed) < 2*g.calm() }
+
 // recall takes note of a lane's mode. When one has turned round, the callers'
 // patience is known, and for a while no lane needs losses of its own to follow.
 // One that has just turned back gets time to serve its old waiters.
 func (g *Group) recall(now time.Time, l *lane) {
-	waited, recent := l.queue.LongestWait(now), now.Sub(g.lastShed) < 2*g.calm()
+	waited, recent := l.queue.LongestWait(now), g.shedLately(now)
 	switch {
 	case l.queue.Mode() == lifo.Shedding && l.rank.kind() != Retry && g.catchingUp():
 		l.queue.Retest(now)

@@ -8,12 +8,13 @@ import (
 
 // This file brings routes under a group's limit, and frees them.
 
-// limit brings a route under the limit, and imposes one if there is none.
-func (g *Group) limit(now time.Time, r *route, why string) {
-	r.limited = true
-	g.crowd += r.running()
+// limit brings routes under the limit, and imposes one if there is none.
+func (g *Group) limit(now time.Time, why string, routes ...*route) {
+	for _, r := range routes {
+		r.limited, g.crowd = true, g.crowd+r.running()
+	}
 	if g.limiter.state == Open {
-		g.lastAnswer, g.lastWait, g.stalls = now, now, 0
+		g.lastAnswer, g.lastWait = now, now
 	}
 	next := g.firstLimit(why)
 	if l := g.limiter; l.tight || (l.proven && l.limit > next.limit) { // what trials have shown still holds
@@ -67,30 +68,31 @@ func (g *Group) firstLimit(why string) limiter {
 func (g *Group) restrain(now time.Time, r *route) {
 	if !r.limited && r.running() >= minWindow {
 		r.evidence = evidence{score: 1, done: minWindow / maxStep, seconds: 1}
-		g.limit(now, r, "queue consumers take work as fast as they are let")
+		g.limit(now, "queue consumers take work as fast as they are let", r)
 	}
 }
 
 // brace limits the busy routes after a pause, before its flood can enter a pool.
 // Those that have room are freed by their first answers.
 func (g *Group) brace(now time.Time, pause time.Duration) {
+	var busy []*route
 	for _, r := range g.routes {
 		if !r.limited && r.baseline.known() && now.Sub(r.lastDone) < pause+calm {
-			r.evidence = evidence{score: enoughEvidence}
-			g.limit(now, r, "the process was paused for "+rounded(pause).String())
+			r.evidence, busy = evidence{score: enoughEvidence}, append(busy, r)
 		}
+	}
+	if len(busy) > 0 {
+		g.limit(now, "the process was paused for "+rounded(pause).String(), busy...)
 	}
 }
 
 // survey sums up the limited routes, for the answers until the next tick.
 func (g *Group) survey() {
-	if !g.limiter.tight {
-		g.limiter.usual = g.firstLimit("").usual
-	}
+	usual := math.SmallestNonzeroFloat32
 	g.slowest, g.dearest = [2]*route{}, 0
 	for _, r := range g.routes {
 		if r.limited {
-			g.dearest = max(g.dearest, r.baseline.mean+r.baseline.deviation)
+			usual, g.dearest = usual+r.baseline.usual(), max(g.dearest, r.baseline.mean+r.baseline.deviation)
 		}
 		if delay := r.sureDelay(); delay > g.slowest[0].sureDelay() {
 			g.slowest = [2]*route{r, g.slowest[0]}
@@ -98,10 +100,13 @@ func (g *Group) survey() {
 			g.slowest[1] = r
 		}
 	}
+	if !g.limiter.tight {
+		g.limiter.usual = usual
+	}
 }
 
 // reviewLimit does to a limit what depends on time alone: it loosens one that is
-// not needed, and adds slots while nothing ends.
+// not needed, and lets a few requests pass while nothing ends.
 func (g *Group) reviewLimit(now time.Time) {
 	if g.survey(); g.held > 0 {
 		g.lastWait = now
@@ -109,6 +114,7 @@ func (g *Group) reviewLimit(now time.Time) {
 	if g.demand(now) > absorbed {
 		g.lastOverload = now
 	}
+	stall := max(stallLatencies*max(g.latency, g.dearest), moment)
 	switch quiet, unused := now.Sub(g.lastAnswer), now.Sub(g.lastWait) > g.calm(); {
 	case unused && (g.crowd == 0 && quiet > g.calm() || g.routes[consumerRoute].limited):
 		for _, r := range g.routes {
@@ -125,12 +131,11 @@ func (g *Group) reviewLimit(now time.Time) {
 			}
 		}
 		g.set(g.limiter.relax())
-	case g.held > 0 && quiet > max(stallLatencies*max(g.latency, g.dearest), moment)<<min(g.stalls, maxDoublings):
+	case g.held > 0 && now.Sub(g.lastPass) > max(stall, quiet/few) && quiet > stall:
 		// The requests at work may hang, or have become far slower. Others get
-		// their chance: as many again, or just one if callers are being lost.
-		g.lastAnswer, g.stalls = now, g.stalls+1
-		if g.extra++; !g.losing && now.Sub(g.lastLoss) > g.calm() {
-			g.extra += g.limiter.limit + g.extra - 2
+		// their chance: a whole limit of them, or just one if callers are being lost.
+		if g.lastPass, g.passes = now, 1; !g.losing && now.Sub(g.lastLoss) > g.calm() {
+			g.passes = min(g.limiter.limit, g.held)
 		}
 	}
 }

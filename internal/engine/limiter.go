@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 )
@@ -30,17 +31,17 @@ type limiter struct {
 	limit int
 	why   string
 
-	// tight is set once losses have started the search for the knee.
-	tight bool
-	// failing is set while nearly all requests time out, and recoveries counts its ends.
-	failing    bool
-	recoveries int
+	// tight is set once losses have started the search for the knee, and failing
+	// while nearly all requests time out.
+	tight, failing bool
 	// usual is the throughput before the trouble began.
 	usual float64
 	// slower is how many times slower the work is believed to have become, and
 	// proven says that a trial has shown it.
 	slower float64
 	proven bool
+	// least is the lowest slowdown since the trouble began, or 0.
+	least float64
 
 	// before is the window that the next is compared with, and kept the limit to
 	// which a failed trial returns.
@@ -74,29 +75,42 @@ func (l limiter) fail() limiter {
 	return l.settle(min(float64(l.limit)/maxStep, headroom*l.usual), "requests time out")
 }
 
-// recover ends a failure at the first answer. If the limit that used to be safe
-// fails again, the next recovery asks for half as much.
+// recover ends a failure at the first answer.
 func (l limiter) recover() limiter {
-	limit := max(float64(l.limit), math.Ceil(math.Ldexp(maxStep*l.usual, -l.recoveries)))
-	l.failing, l.recoveries, l.rest = false, l.recoveries+1, 0
-	return l.settle(limit, "requests are answered again")
+	l.failing, l.rest = false, 0
+	return l.settle(max(float64(l.limit), math.Ceil(maxStep*l.usual)), "requests are answered again")
 }
+
+// untried reports whether the limit rests on the first evidence alone.
+func (l limiter) untried() bool { return l.state == Cautious && l.probes == 0 && !l.proven }
 
 // step returns the limiter's next state, given the present window. It reports
 // whether the window is used up; if not, it is to grow and be shown again.
 func (l limiter) step(f figures) (next limiter, used bool) {
+	if f.timedOut <= failing {
+		l.least = max(min(cmp.Or(l.least, math.Inf(1)), f.slowdown()*(1+f.noise)), 1)
+	}
+	if next, used = l.search(f); used {
+		next = l.giveWay(next, f)
+	}
+	return next, used
+}
+
+// search is the step of a process that has the bottleneck to itself.
+func (l limiter) search(f figures) (next limiter, used bool) {
 	half := maxStep*f.ended >= l.limit // is enough for a cautious limit to rise
 	switch {
-	case l.state == Raising && f.timedOut > l.before.timedOut+1-failing && (f.timedOut > failing || compare(l.before, f).gain <= 0):
-		if l.slower = min(l.slower, l.before.slowdown()/headroom); l.goal > 0 {
-			l.kept = l.halfway() // that one was too low
-		}
+	case l.state == Raising && !f.slack && compare(l.before, f).overshot():
+		l.slower = min(l.slower, l.before.slowdown()/headroom)
 		return l.back(float64(l.kept), "requests timed out under a higher limit"), true
-	case f.timedOut > failing:
+	case f.timedOut > failing && f.throughput*maxStep < l.usual:
 		return l.fail(), true
+	case l.untried() && half && f.binding && f.backlog && l.slower > probe && f.slowdown()*(1+f.noise) < l.slower*headroom:
+		l.before = f // the crowd is no slower than work that met none, which is all that a trial could show
+		return l.climb(f, true), true
 	case !l.tight && f.demand == losses && l.blameless(f):
 		return l.tighten(f), true
-	case l.state == Cautious && half && l.outgrown(f):
+	case l.state == Cautious && half && l.wanted(f) > float64(l.limit)*(1+tolerance+(1+chance)*f.noise):
 		return l.settle(l.wanted(f)/(1+chance*f.noise), "throughput has risen"), true
 	case l.state == Raising && (f.whole || (half && !l.tight && compare(l.before, f).surely())):
 		return l.afterRaising(f)
@@ -109,54 +123,38 @@ func (l limiter) step(f figures) (next limiter, used bool) {
 	}
 }
 
-// blameless reports whether losses are the server's doing, and not a cautious limit's:
-// trials have shown how slow the work is, there is simply more of the same work, or most requests run out of
-// time behind the handler.
+// blameless reports whether losses are the server's doing, and not a cautious limit's.
+// There must be a sign of a queue behind the handler. Then it is enough that trials
+// have shown how slow the work is, that there is simply more of the same work, or
+// that callers have no time left for a higher limit.
 func (l limiter) blameless(f figures) bool {
+	queued := !f.slack && !l.steep && f.slowdown() > l.slower*(1+tolerance)
 	failed := l.probes > 0 || (l.state == Raising && maxStep*f.ended >= l.limit && compare(l.before, f).gain < 0)
 	busier := l.slower < probe && f.throughput > l.usual*(1+f.noise)
-	return !l.steep && (failed || l.proven || busier || f.pressed || 2*f.timedOut > 1)
+	return queued && (failed || l.proven || busier || f.pressed() || f.swamped())
 }
 
-// outgrown reports whether throughput calls for a higher limit. If a trial is due
-// and would go further, that is left to the trial.
-func (l limiter) outgrown(f figures) bool {
-	step := 1 + tolerance + (1+chance)*f.noise
-	if f.binding && f.backlog && l.rest <= 0 {
-		step = max(step, probe)
-	}
-	return l.wanted(f) > step*float64(l.limit)
-}
-
-// tighten goes straight to the estimate of the knee.
+// tighten tries the estimate of the knee. One far below the usual crowd rests on a
+// wrong belief, and calls for a small step unless there is nothing to lose.
 func (l limiter) tighten(f figures) limiter {
-	clean := f.timedOut <= 1-failing
-	if clean && l.before.ended > 0 && l.before.noise < f.noise {
-		f = l.before
-	}
 	l.tight, l.rest, l.probes = true, firstRest, 0
 	l = l.full(f)
 	why := fmt.Sprintf("demand outruns the limit, at %.1f times the baseline latency", f.slowdown())
-	switch wanted := max(l.wanted(f)/(1-f.timedOut), l.floor(f)); {
-	case wanted*(1+tolerance) > f.crowd:
-		return l.settle(float64(l.limit), why)
-	case clean:
-		return l.try(f, min(wanted, float64(l.limit)), why)
-	default:
-		return l.settle(min(wanted, float64(l.limit)), why)
+	wanted := max(l.wanted(f)/(1-f.timedOut), l.floor(f))
+	if l.slower*f.throughput*maxStep < l.usual && f.timedOut <= 1-failing {
+		wanted = max(wanted, f.crowd/maxStep)
 	}
+	if wanted*(1+tolerance) > f.crowd {
+		return l.settle(float64(l.limit), why)
+	}
+	return l.try(f, min(wanted, float64(l.limit)), why)
 }
 
 // full takes note that the bottleneck is full. Unless a trial has shown otherwise,
-// the work is no slower if throughput is above the usual, and if it is below, the
-// bottleneck was usually half full.
+// the work is no slower if throughput is above the usual.
 func (l limiter) full(f figures) limiter {
-	switch {
-	case l.proven:
-	case f.throughput > l.usual:
+	if !l.proven && f.throughput > l.usual {
 		l.slower = 1
-	default:
-		l.slower = min(l.slower, maxStep*l.usual/f.throughput)
 	}
 	return l
 }
@@ -186,74 +184,39 @@ func (l limiter) floor(f figures) float64 {
 }
 
 // hold stays at the limit, unless throughput suggests another or a probe is due.
+// A cautious limit looks up first.
 func (l limiter) hold(f figures) (limiter, bool) {
-	if !l.tight && !f.binding { // it has measured the demand, and not the server
+	if f.slack || !l.tight && !f.binding {
 		l.rest--
 		return l, true
 	}
-	used := f.precise()
-	if math.Abs(math.Log(f.crowd/l.before.crowd)) < tolerance {
-		switch fall := compare(f, l.before); {
-		case math.Abs(fall.gain) < tolerance+fall.doubt:
-			f = f.with(l.before)
-		case fall.gain > 0 && f.timedOut == 0:
-			l, used = l.slowed(f), true
-		}
+	precise := f.precise()
+	if c := compare(f, l.before); math.Abs(c.step) < tolerance && math.Abs(c.gain) < tolerance+c.doubt {
+		f = f.with(l.before)
 	}
-	if next, tried := l.suggest(f); tried {
-		return next, true
-	}
-	if !used {
+	limit, due := float64(l.limit), f.backlog && l.rest <= 0
+	wanted := max(l.wanted(f), min(l.floor(f), limit)*(1-f.timedOut))
+	switch {
+	case !l.tight && due && l.probes%2 == 0 && (f.noise <= tolerance || f.throughput < l.usual*(1+f.noise)):
+		return l.try(f, max(limit*f.step(), min(wanted, limit*maxStep)), "requests are waiting"), true
+	case f.demand > absorbed && (l.tight || l.probes > 0) && wanted*(1+f.noise+tolerance) < min(f.crowd, limit):
+		return l.try(f, max(wanted, f.crowd/maxStep), fmt.Sprintf("latency is %.1f times the baseline", f.slowdown())), true
+	case !precise:
 		return l, false
-	}
-	if l.due(f) && (f.demand > absorbed || !l.tight) {
+	case due && (f.demand > absorbed || !l.tight):
 		return l.probe(f), true
 	}
 	l.rest, l.before = l.rest-1, f
 	return l, true
 }
 
-func (l limiter) due(f figures) bool { return f.backlog && l.rest <= 0 }
-
-// slowed takes note that the same crowd does less than it did. The bottleneck is
-// probably as wide as before, and a cautious limit assumes that it is not full.
-func (l limiter) slowed(f figures) limiter {
-	l.slower, l.rest = l.slower*f.slowdown()/l.before.slowdown(), 0
-	if !l.tight {
-		l.slower, l.probes = f.slowdown(), 0
-	}
-	return l
-}
-
-// suggest starts a trial if the window calls for one. A cautious limit looks up first.
-func (l limiter) suggest(f figures) (next limiter, tried bool) {
-	limit, wanted := float64(l.limit), l.wanted(f)
-	// Going below the floor is likely to cost throughput, so it takes a large prize and a cheap trial.
-	if l.probes == 0 || wanted*maxStep > f.crowd || f.noisy() {
-		wanted = max(wanted, min(l.floor(f), limit)*(1-f.timedOut))
-	}
-	higher := min(wanted, limit*maxStep)
-	switch {
-	case !l.tight && l.due(f) && l.probes%2 == 0 && (f.noise <= tolerance || f.throughput < l.usual*(1+f.noise)):
-		return l.try(f, max(limit*f.step(), higher), "requests are waiting"), true
-	case f.demand > absorbed && (l.tight || l.probes > 0) && wanted*(1+f.noise+tolerance) < f.crowd:
-		return l.try(f, max(wanted, f.crowd/maxStep), fmt.Sprintf("latency is %.1f times the baseline", f.slowdown())), true
-	case l.tight && f.backlog && f.slowdown()*(1+chance*f.noise) < l.slower*(1+tolerance/2) && (l.probes == 0 || l.rest <= 0 || f.slowdown() < headroom):
-		return l.try(f, max(limit*probe, higher), "requests wait, and meet no queue behind the handler"), true
-	}
-	return l, false
-}
-
 // probe starts a trial that nothing calls for, in case the beliefs are wrong.
 func (l limiter) probe(f figures) limiter {
 	limit, least := float64(l.limit), max(f.throughput/headroom, l.usual, minLimit)*l.margin()/headroom
-	if f.noisy() {
-		least = max(least, l.floor(f))
-	}
 	switch {
 	case l.probes%2 == 1 && f.demand > absorbed && limit/f.step() >= least:
 		return l.try(f, limit/f.step(), "a lower limit may do")
-	case f.pressed:
+	case f.pressed() && f.throughput > l.usual:
 		l.probes, l.before = l.probes+1, f
 		return l
 	default:

@@ -75,8 +75,8 @@ func (e *Engine) laneFor(r *Request, kind Kind) *lane {
 // startsAtOnce reports whether the limit, the ceiling and pacing all let an
 // arrival start. Room is handed on as it appears, so it takes nobody's turn.
 func (e *Engine) startsAtOnce(now time.Time, r *Request, l *lane) bool {
-	return !e.enforcing() || ((r.group.allows(r.route) || r.group.spares(r)) &&
-		e.belowCeiling() && !e.memory.holdsBack(now, r) && !e.outranked(l) && e.pacer.allows(now, r.route, e.pressure.CPUs))
+	return !e.enforcing() ||
+		(r.group.admits(now, r) && e.belowCeiling() && !e.memory.holdsBack(now, r) && !e.outranked(l) && e.pacer.allows(now, r.route, e.pressure.CPUs))
 }
 
 func (e *Engine) belowCeiling() bool {
@@ -219,7 +219,7 @@ func (e *Engine) nextLane(now time.Time) (best *lane) {
 		r, level := l.queue.Next().Value, l.rank.level()
 		strict := l.group.standing || level == priority.Critical.Index()
 		switch waited := r.entry.Waited(now); {
-		case e.enforcing() && ((!l.group.allows(r.route) && !l.group.spares(r) && !l.group.lends(now, r)) || e.memory.holdsBack(now, r)):
+		case e.enforcing() && (!l.group.admits(now, r) || e.memory.holdsBack(now, r)):
 		case e.enforcing() && !e.pacer.allows(now, r.route, e.pressure.CPUs):
 			if !strict {
 				level = 0
@@ -265,11 +265,12 @@ func (e *Engine) overdue(now time.Time, r *Request) Reason {
 	if !e.enforcing() || r.lane.rank.kind() == Consumer {
 		return None
 	}
-	left, waited := r.Due.Sub(now), r.entry.Waited(now)
+	waited := r.entry.Waited(now)
+	left, known := r.timeLeft(now)
 	switch reason := r.verdict(now); {
 	case reason != None:
 		return reason
-	case !r.Due.IsZero() && left < min(r.route.expects(r.group.crowd), waited):
+	case known && left < min(r.route.expects(r.group.crowd), waited):
 		return QueueTimeout // the wait has taken the time that it needed
 	case waited > e.patience(r.lane) && (!e.pacer.on || !e.sheds(r.lane)):
 		return QueueTimeout // but a paced waiter had to sit out a round, and the CPU would idle

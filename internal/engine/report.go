@@ -126,7 +126,7 @@ type GroupStatus struct {
 // Status returns the state of the group.
 func (g *Group) Status() GroupStatus {
 	return GroupStatus{
-		Name: g.name, Why: g.limiter.why, State: g.limiter.state, Limit: g.limiter.limit + g.extra,
+		Name: g.name, Why: g.limiter.why, State: g.limiter.state, Limit: g.limiter.limit,
 		InFlight: g.inFlight, Queued: g.waiting, Streams: g.streams,
 		Standing: g.standing, Latency: g.latency, Load: g.load.ratio,
 	}

@@ -115,6 +115,7 @@ type Request struct {
 	retry      bool
 	underLimit bool // its route was limited when it started
 	suspected  bool // it has been seen to be late while it ran
+	hung       bool // it has been passed over for so long that it is no part of the crowd
 	lost       bool // its caller is known to have left while it ran
 	learnt     bool // its latency has been taken, at a pause
 	stale      bool // it was lost for the sake of the queue or of an earlier limit

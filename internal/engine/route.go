@@ -28,7 +28,8 @@ type route struct {
 	waiting      int    // its requests in the queue
 
 	evidence evidence
-	lateRun  int // the number of its last answers that were all late
+	// The number of its last answers that were all late, and all far quicker than usual.
+	lateRun, quickRun int
 	// The slowest of its recent answers that were late and in order.
 	lastLate    time.Time
 	lateLatency time.Duration
@@ -118,3 +119,12 @@ func smooth(average, value float64, elapsed, memory time.Duration) float64 {
 
 // rateMemory is how far back a rate looks, for work of the given latency.
 func rateMemory(latency time.Duration) time.Duration { return max(rateLatencies*latency, moment) }
+
+// usualCrowd is the crowd that keeps up the route's usual rate. One that is cheap
+// beside the dearest adds little work, so its present latency counts.
+func (r *route) usualCrowd(dearest time.Duration) float64 {
+	if r.baseline.mean*outlier < dearest {
+		return max(maxStep*r.baseline.rate*r.recent.Seconds(), 1)
+	}
+	return max(r.baseline.usual(), 1)
+}

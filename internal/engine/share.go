@@ -21,21 +21,21 @@ const sharedPart = 4
 // mayShare reports whether throughput has followed a tight limit, though answers are very slow.
 func (l limiter) mayShare() bool { return l.tight && !l.failing && l.proven && l.slower > maxStep }
 
-// share overrules the limiter's next step if answers take too long, by the rule of
-// FAST TCP: replicas that see the same delay come to the same limit. A larger step
-// down still stands. Up to the usual throughput the work may really be
-// slower, so that is given up only when requests time out.
-func (g *Group) share(next limiter, f figures) limiter {
-	l, latency := g.limiter, g.window.held/float64(f.ended)
-	if !l.mayShare() || !f.whole || f.demand != losses || f.timedOut > failing || g.patience == 0 {
+// giveWay replaces the limiter's next step if a queue takes too much of the callers'
+// time, by the rule of FAST TCP: replicas that see the same delay come to the same
+// limit. Only what latency has gained since its lowest counts as a queue, so slow
+// work with room is left alone. A larger step down still stands, and the usual
+// throughput is given up only when requests time out.
+func (l limiter) giveWay(next limiter, f figures) limiter {
+	bearable := max(l.least+(f.patience-l.least)/sharedPart, maxStep*l.least)
+	if !l.mayShare() || !f.whole || f.demand != losses || f.timedOut > failing || f.slowdown()*(1-f.timedOut) <= bearable {
 		return next
 	}
-	base, crowd := latency/f.slowdown(), min(f.crowd, float64(l.limit))
-	bearable := max(base+(g.patience.Seconds()-base)/sharedPart, maxStep*base)
-	limit := crowd*max(bearable/latency, 1.0/maxStep) + math.Sqrt(crowd)
-	needless := float64(next.limit) < limit || (f.timedOut == 0 && f.throughput <= l.usual)
-	full := l.state == Raising && next.limit < l.limit && f.timedOut == 0 // a higher limit has just gained nothing
-	if latency <= bearable || (full && float64(next.limit) < limit) || (limit < crowd && needless) {
+	crowd := min(f.crowd, float64(l.limit))
+	limit := crowd*max(bearable/f.slowdown(), 1.0/maxStep) + math.Sqrt(crowd)
+	lower, safe := float64(next.limit) < limit, f.timedOut == 0
+	retreats := l.state == Raising && next.limit < l.limit && safe
+	if lower && retreats || limit < crowd && (lower || safe && f.throughput <= l.usual) {
 		return next
 	}
 	l.before = figures{}

@@ -7,9 +7,10 @@ import "math"
 
 // comparison holds logarithms of ratios between two windows.
 type comparison struct {
-	step  float64 // in the crowd
-	gain  float64 // in throughput, less what is not worth having
-	doubt float64 // the gain that chance can explain
+	step      float64 // in the crowd
+	gain      float64 // in throughput, less what is not worth having
+	doubt     float64 // the gain that chance can explain
+	low, high float64 // the shares that timed out; no logarithms
 }
 
 func compare(low, high figures) comparison {
@@ -17,16 +18,27 @@ func compare(low, high figures) comparison {
 		step:  math.Log(high.crowd / low.crowd),
 		gain:  math.Log(high.throughput/low.throughput) - worthwhile,
 		doubt: chance * math.Hypot(low.noise, high.noise),
+		low:   low.timedOut, high: high.timedOut,
 	}
 }
 
+// steep reports whether throughput rose almost in proportion, so that the larger crowd met no queue.
+func (c comparison) steep() bool { return few*(c.gain+worthwhile) > (few-1)*c.step }
+
 func (c comparison) surely() bool { return c.gain > c.doubt }
+
+// overshot reports whether the larger crowd only brought more timeouts.
+func (c comparison) overshot() bool {
+	return c.high > c.low+1-failing && (c.high > failing || c.gain <= 0)
+}
 
 // verdict reports whether throughput rose with the crowd, and whether the trial
 // can end. When the window is as good as it will get, the likelier answer stands.
+// A lower limit that does not stop the timeouts gets no benefit of the doubt.
 func (c comparison) verdict(f figures) (gained, ended bool) {
 	if f.precise() {
-		return c.gain > min(c.doubt, max(c.doubt, c.step)/2), true
+		futile := c.low > 1-failing && c.high < c.low+1-failing
+		return futile && c.gain > 0 || c.gain > min(c.doubt, max(c.doubt, c.step)/2), true
 	}
 	return c.surely(), math.Abs(c.gain) > c.doubt
 }
@@ -70,14 +82,15 @@ func (l limiter) back(limit float64, why string) limiter {
 func (l limiter) afterRaising(f figures) (limiter, bool) {
 	c := compare(l.before, f)
 	gained, ended := c.verdict(f)
+	steep := c.steep()
 	switch {
-	case l.tight && l.goal > 0 && f.throughput*(1+worthwhile+f.noise) >= l.goal && (f.demand == losses || !f.backlog):
+	case !steep && l.tight && l.goal > 0 && f.throughput*(1+worthwhile+f.noise) >= l.goal && (f.demand == losses || !f.backlog):
 		// A lower limit has just failed, so the next probe goes up, and later ones are rare.
 		l.before, l.rest, l.probes = f, firstRest, 4
 		return l.settle(float64(l.limit), "throughput is back"), true
 	case gained:
-		return l.climb(f), true
-	case !l.tight && !f.binding: // there was no more to do; the trial goes on when there is
+		return l.climb(f, steep), true
+	case f.slack: // there was no more to do; the trial goes on when there is
 		return l, true
 	case !l.tight && c.gain+c.doubt > c.step && c.step < math.Log(maxStep*probe) && (ended || f.noise < l.before.noise/maxStep):
 		// The noise hides what so small a step does, so the same trial goes further.
@@ -92,14 +105,17 @@ func (l limiter) afterRaising(f figures) (limiter, bool) {
 }
 
 // climb follows a gain: the lower limit met no queue, so its slowdown was the work's own.
-func (l limiter) climb(f figures) limiter {
+func (l limiter) climb(f figures, steep bool) limiter {
 	l.slower, l.proven, l.probes, l.rest = max(l.slower, l.before.slowdown()/(1+l.before.noise)), true, 0, 0
 	if !f.backlog {
 		l.before = f
 		return l.settle(float64(l.limit), "the limit is above the demand")
 	}
-	step, steep := probe, f.slowdown() < l.before.slowdown()*(1+tolerance)
-	if steep || !l.tight {
+	step := probe
+	switch {
+	case steep && l.steep && !l.tight:
+		step = maxStep * maxStep
+	case steep || !l.tight:
 		step = maxStep
 	}
 	next := l.try(f, float64(l.limit)*step, "throughput rose with the limit")
@@ -141,7 +157,8 @@ func (l limiter) afterLowering(f figures) (limiter, bool) {
 		return l, false
 	default:
 		l.proven = l.proven && l.wanted(f) < headroom*f.crowd // or the belief has been refuted
-		l.slower, l.before = max(min(l.slower, f.slowdown()/l.margin()), 1), f
+		// What the higher limit did still counts, or small steps could each lose a little.
+		l.slower, l.before = max(min(l.slower, f.slowdown()/l.margin()), 1), f.with(l.before)
 		return l.full(f).settle(float64(l.limit), "throughput did not fall with the limit").hold(f)
 	}
 }

@@ -55,7 +55,8 @@ const (
 	// headroom keeps a tight limit above the knee, so that the bottleneck never idles.
 	headroom = 1.3
 	// maxStep bounds what a trial can cost: half the throughput, or twice the latency.
-	// Only the first step to a tight limit, and the step back from it, go further.
+	// Only the first step to a tight limit, the step back from it, and a climb that
+	// has twice met no queue go further.
 	maxStep = 2
 	// chance is the number of standard deviations that are put down to chance.
 	chance = 2
@@ -76,7 +77,7 @@ const (
 	firstRest = 2
 	// Nothing ending for stallLatencies is a stall.
 	stallLatencies = 4
-	// Rests and stalls double at most maxDoublings times.
+	// Rests double at most maxDoublings times.
 	maxDoublings = 7
 	// minLimit lets a second request be ready when the first ends.
 	minLimit = 2

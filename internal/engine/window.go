@@ -37,10 +37,10 @@ type window struct {
 	skipped int
 	backlog bool
 
-	answers, timeouts, crowd int
-	// Of the requests, unhindered found room at once, and pressed were answered
-	// with too little time left for a higher limit.
-	unhindered, pressed int
+	ended, answers, timeouts, crowd int
+	// unhindered counts the requests that found room at once, and shed those that found none.
+	unhindered, shed int
+	urgency          float64 // the sum of the requests'
 	// held sums the requests' times at work, and done the progress during each of those times.
 	held float64
 	done progress
@@ -56,21 +56,15 @@ func (w *window) add(r *Request, held time.Duration) {
 		// A clump of consumers starts when the last has ended, and each would see half of its own.
 		now.useful = r.done.useful + float64(r.crowd)*r.route.baseline.work()
 	}
+	w.ended++
 	w.crowd, w.held = w.crowd+int(r.crowd), w.held+max(held-r.unseen, time.Microsecond).Seconds()
 	w.done.useful += now.useful - r.done.useful
 	w.done.stale += now.stale - r.done.stale
-}
-
-func (w *window) addTimeout(r *Request, age time.Duration) {
-	w.add(r, age)
-	w.timeouts++
+	w.urgency += r.urgency()
 }
 
 func (w *window) addAnswer(r *Request, latency time.Duration) {
 	w.add(r, latency)
-	if !r.Due.IsZero() && float64(r.Due.Sub(r.started)+r.Waited) < probe*float64(latency) {
-		w.pressed++
-	}
 	work := r.route.baseline.work()
 	excess := latency.Seconds() - work
 	if w.answers > 0 {
@@ -110,9 +104,11 @@ type figures struct {
 	throughput, noise float64
 	// timedOut is the share of the requests that did.
 	timedOut float64
-	// backlog says that enough requests waited to fill a higher limit, binding that
-	// the limit was what set the crowd, and pressed that callers had little time left.
-	backlog, binding, pressed bool
+	// patience is the slowdown at which callers leave; it is infinite if that is not known.
+	patience float64
+	// backlog says that enough requests waited to fill a higher limit, binding that the
+	// limit was what set the crowd, and slack that it was the demand.
+	backlog, binding, slack bool
 	demand
 }
 
@@ -131,8 +127,11 @@ func (f figures) slowdown() float64 { return f.crowd / f.throughput }
 // precise reports whether more requests would add little.
 func (f figures) precise() bool { return f.noise <= precision || f.ended >= maxWindow }
 
-// noisy reports whether a trial would take long to notice a loss.
-func (f figures) noisy() bool { return f.noise > chance*precision }
+// pressed reports whether callers have too little time left for a higher limit.
+func (f figures) pressed() bool { return maxStep*f.slowdown() > f.patience }
+
+// swamped reports whether most requests timed out.
+func (f figures) swamped() bool { return 2*f.timedOut > 1 }
 
 // step is a factor for the limit whose effect would stand out from the noise.
 func (f figures) step() float64 { return min(probe*(1+chance*f.noise), maxStep) }
@@ -150,10 +149,13 @@ func (f figures) with(other figures) figures {
 // mean latency, it does not depend on which of them the bottleneck picks first.
 func (g *Group) figures(now time.Time) figures {
 	w, limit := &g.window, g.limiter.limit
-	f := figures{ended: w.answers + w.timeouts, throughput: (w.done.useful + w.done.stale/2) / w.held, demand: g.demand(now)}
+	f := figures{ended: w.ended, throughput: (w.done.useful + w.done.stale/2) / w.held, demand: g.demand(now)}
 	f.crowd, f.timedOut = float64(w.crowd)/float64(f.ended), float64(w.timeouts)/float64(f.ended)
-	f.backlog, f.pressed = w.backlog || f.demand == losses, w.pressed*few > w.answers
-	f.binding = (2*few*w.unhindered <= f.ended || g.held >= limit) && f.crowd < float64(limit)*(1+tolerance)
+	f.patience = f.slowdown() * float64(f.ended*f.ended) / w.held / w.urgency
+	f.backlog = w.backlog || f.demand == losses
+	held := 2*few*w.unhindered <= f.ended || g.held >= limit || float64(w.shed) > worthwhile*float64(f.ended)
+	over := f.crowd >= float64(limit)*(1+tolerance)
+	f.binding, f.slack = held && !over, !held && !over && !f.swamped()
 
 	// Every slot has to be heard, since requests that start together are alike,
 	// and so has each route that holds a fair part of them.
@@ -195,7 +197,7 @@ func (g *Group) noteBacklog(waiters int) {
 // conclude shows the limiter the window, each time that it has grown enough.
 func (g *Group) conclude(now time.Time, enforcing bool) {
 	w := &g.window
-	if (w.answers+w.timeouts)%minWindow != 0 {
+	if w.ended%minWindow != 0 {
 		return
 	}
 	if g.noteBacklog(g.held); !enforcing {
@@ -203,16 +205,15 @@ func (g *Group) conclude(now time.Time, enforcing bool) {
 		return
 	}
 	f := g.figures(now)
-	spoilt := w.done.stale > tolerance*w.done.useful
-	if next, used := g.limiter.step(f); used || (spoilt && next.state != Cautious) {
+	if next, used := g.limiter.step(f); used {
 		g.measured = f
-		g.set(g.share(next, f))
+		g.set(next)
 	}
 }
 
 // set replaces the limiter, and starts a new window.
 func (g *Group) set(next limiter) {
-	same := next.limit == g.limiter.limit && g.extra == 0
+	same := next.limit == g.limiter.limit
 	if !same {
 		g.epoch++
 	}
@@ -221,7 +222,7 @@ func (g *Group) set(next limiter) {
 			r.delay = 0
 		}
 	}
-	g.limiter, g.window, g.extra = next, window{}, 0
+	g.limiter, g.window = next, window{}
 	if same {
 		g.window.skipped = next.limit
 	}

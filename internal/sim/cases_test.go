@@ -148,3 +148,53 @@ func TestSlowerRouteStaysOutOfAnothersTightLimit(t *testing.T) {
 		{Route: "overloaded", Rate: Steady(200).Then(5*second, 600), Service: Fixed(20 * ms), Timeout: 300 * ms},
 	}})
 }
+
+// To a replica that shares a pool, this looks like the others' queue.
+func TestSlowWorkWithRoomIsNoReasonToGiveWay(t *testing.T) {
+	s := Scenario{Duration: 30 * second, Backend: Backend{StallAt: 5 * second, StallFor: second}, Flows: []Flow{{
+		Route: "work", Rate: Steady(200).Then(5*second, 600), Timeout: 400 * ms, Service: Fixed(50 * ms).Times(Steady(1).Then(5*second, 4)),
+	}}}
+	forSeeds(t, 6, s, func(t *testing.T, r Result) { assert.InDelta(t, 1, r.Since(12*second).Success(), 0.001) })
+}
+
+func TestRequestsThatHangDoNotProlongAnOutage(t *testing.T) {
+	const from, to = 10 * second, 25 * second
+	s := Scenario{Duration: 45 * second, Flows: []Flow{{
+		Route: "work", Rate: Steady(200), Service: LogNormal(50 * ms), Hanging: Steady(0).Then(from, 1).Then(to, 0), Timeout: 10 * second,
+	}}}
+	forSeeds(t, 6, s, func(t *testing.T, r Result) {
+		s.Seed = r.Seed
+		assert.GreaterOrEqual(t, r.Success(), bare(s).Success()-0.01)
+	})
+}
+
+func TestBurstOnADependencyThatHasBecomeSlower(t *testing.T) {
+	s := Scenario{Duration: 15 * second, Flows: []Flow{{
+		Route: "work", Rate: Steady(50).Then(11*second, 8000).Then(11100*ms, 50), Timeout: second,
+		Service: Fixed(40 * ms).Times(Steady(1).Then(9*second, 5)),
+	}}}
+	forSeeds(t, 6, s, func(t *testing.T, r Result) {
+		assert.InDelta(t, 1, r.Success(), 0)
+		assert.Less(t, r.P99(), 250*ms)
+	})
+}
+
+func TestQuickRouteDoesNotWaitForTheSlotsOfReports(t *testing.T) {
+	s := Scenario{Duration: 40 * second, Backend: Backend{Workers: 16, Order: Shared}, Flows: []Flow{
+		{Route: "api", Rate: Steady(300), Service: Exponential(3 * ms), Timeout: 500 * ms},
+		{Route: "report", Rate: Steady(8), Clump: 80, ClumpAt: 10 * second, Service: Fixed(300 * ms), Timeout: 30 * second},
+	}}
+	forSeeds(t, 6, s, func(t *testing.T, r Result) {
+		s.Seed = r.Seed
+		assert.InDelta(t, 1, r.Flow(0).Success(), 0.001)
+		assert.Less(t, r.Flow(0).P99(), 2*bare(s).Flow(0).P99())
+	})
+}
+
+func TestImpatientCallersWhoSendNoDeadlineDoNotSpeakForPatientOnes(t *testing.T) {
+	s := pool.under(Steady(0.3).Then(2*second, 2.5).Then(2500*ms, 0.3), 6*second)
+	s.Flows[0].Timeout, s.Flows[0].Untold = 10*second, true
+	s.Flows = append(s.Flows, s.Flows[0])
+	s.Flows[1].Timeout, s.Flows[1].Rate = 50*ms, Steady(0.1*pool.capacity())
+	unharmed(t, 6, s)
+}

@@ -20,7 +20,8 @@ func (e *event) before(other *event) bool {
 	return e.at < other.at || (e.at == other.at && e.order < other.order)
 }
 
-var epoch = time.Unix(1<<30, 0)
+// Only differences of time matter, and they are quicker to take with a monotonic reading.
+var epoch = time.Now()
 
 func (c *clock) time() time.Time { return epoch.Add(c.now) }
 

@@ -86,6 +86,11 @@ func (r Result) Success() float64 {
 	return 1 - float64(len(r.Attempts)-r.Count(Served))/float64(max(len(r.Attempts), 1))
 }
 
+// Completed returns the share of the requests that were served in time at some attempt.
+func (r Result) Completed() float64 {
+	return float64(r.Count(Served)) / float64(len(r.where(func(a Attempt) bool { return !a.Retry }).Attempts))
+}
+
 // Goodput returns the attempts served in time, a second.
 func (r Result) Goodput() float64 { return float64(r.Count(Served)) / (r.To - r.From).Seconds() }
 

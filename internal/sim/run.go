@@ -24,7 +24,7 @@ type order struct {
 	index int // of the flow
 	class engine.Class
 	work  time.Duration
-	hangs bool
+	luck  float64 // it hangs while that is below the share that does
 }
 
 // Run plays a scenario.
@@ -94,7 +94,9 @@ func (r *run) newOrder(index int, random *rand.Rand) order {
 	if flow.Service != nil {
 		o.work = flow.Service(r.now, random)
 	}
-	o.hangs = flow.Hanging != nil && random.Float64() < flow.Hanging(r.now)
+	if flow.Hanging != nil {
+		o.luck = random.Float64()
+	}
 	return o
 }
 

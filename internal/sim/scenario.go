@@ -132,9 +132,9 @@ func (s Schedule) Then(from time.Duration, value float64) Schedule {
 // Service draws the time that a request takes.
 type Service func(at time.Duration, r *rand.Rand) time.Duration
 
-// Fixed takes the given time, give or take 3%.
+// Fixed takes the given time, give or take 10%.
 func Fixed(d time.Duration) Service {
-	return func(_ time.Duration, r *rand.Rand) time.Duration { return scale(d, 0.97+0.06*r.Float64()) }
+	return func(_ time.Duration, r *rand.Rand) time.Duration { return scale(d, 0.9+0.2*r.Float64()) }
 }
 
 // Exponential takes the given time on average.

@@ -215,13 +215,13 @@ func (c *call) move(to engine.Phase) {
 func (c *call) depend() {
 	s := c.server
 	resume := func(fate Fate) { s.run(0, func() { c.awaitClient(c.flow.Download, func() { c.finish(fate) }) }) }
-	switch {
-	case c.hangs && !c.gone():
+	switch hangs := c.flow.Hanging != nil && c.luck < c.flow.Hanging(s.now); {
+	case hangs && !c.gone():
 		c.onLeave = func() { resume(TimedOut) }
 	case c.flow.Calls != nil && !c.gone():
 		inner := order{flow: c.flow.Calls, work: c.work, class: engine.Class{Route: c.flow.Calls.Route}}
 		c.onLeave = s.accept(inner, resume).hangUp
-	case c.hangs, c.flow.Calls != nil, c.work == 0:
+	case hangs, c.flow.Calls != nil, c.work == 0:
 		c.finish(Served)
 	case c.flow.Aside:
 		s.after(c.work, func() { resume(Served) })

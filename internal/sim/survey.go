@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"fmt"
 	"hash/fnv"
 	"math"
@@ -15,9 +14,11 @@ import (
 // Family is a kind of event that happens to a service.
 type Family string
 
-// The bare server gets through the Healthy families, and collapses in the Overloaded.
+// The bare server gets through the Healthy and Roomy families, and collapses in the Overloaded.
 var (
-	Healthy    = []Family{"steady", "bursts", "spike", "job", "step", "hiccup", "slower-with-room", "slower-by-degrees", "slower-and-busier", "delayed", "hung-shard", "pause"}
+	Healthy = []Family{"steady", "bursts", "spike", "job", "step", "hiccup", "slower-with-room", "slower-by-degrees", "slower-and-busier", "delayed", "hung-shard", "pause"}
+	// In the Roomy families the dependency has no bound, so that no limit can help.
+	Roomy      = []Family{"impatient", "slower-then-bursts", "flapping", "cache-misses", "outage", "long-polls"}
 	Overloaded = []Family{"overload", "mild", "slower-and-full", "storm", "dear-route", "bystander"}
 )
 
@@ -84,6 +85,7 @@ func (d *Draw) drawService() {
 		routes, d.Heedful = 3, kind < 3
 	case kind == 0:
 		d.Heedful = false
+	case slices.Contains(Roomy, d.Family):
 	case kind == 1:
 		d.Crowding = 0.2
 	case kind == 2:
@@ -124,7 +126,7 @@ func (d *Draw) drawEvent() {
 	case "job":
 		d.load = d.spread(0.05, 0.3)
 		d.peak = d.load
-	case "slower-with-room", "slower-by-degrees", "delayed":
+	case "slower-with-room", "slower-by-degrees", "delayed", "impatient", "slower-then-bursts", "flapping", "cache-misses", "long-polls":
 		d.slowdown = d.spread(2, 20)
 		d.Workers, d.load, d.peak = int(float64(d.Workers)*d.slowdown), d.load/d.slowdown, d.load/d.slowdown
 	case "slower-and-busier":
@@ -152,7 +154,9 @@ func (d *Draw) drawEvent() {
 		d.StallFor = scale(d.timeout, d.spread(2, 6))
 		d.Duration += d.StallFor
 	}
-	d.drawFlows()
+	if d.drawFlows(); slices.Contains(Roomy, d.Family) {
+		d.drawRoomy()
+	}
 }
 
 func (d *Draw) drawFlows() {
@@ -209,65 +213,4 @@ func (d *Draw) drawFlows() {
 func (d Draw) String() string {
 	return fmt.Sprintf("%s %d: %+v, %d routes up to %v %s, named %t, untold %t, timeout %v, load %.2f to %.2f, %.1f times slower",
 		d.Family, d.Seed, d.Backend, len(d.routes), d.dearest(), d.shape.name, d.named, d.untold, d.timeout, d.load, d.peak, d.slowdown)
-}
-
-// Verdict says how a guard did on one service.
-type Verdict struct {
-	// Miss is the first thing that it lacks, or empty.
-	Miss string
-	// Lost is the share of requests lost beyond what the bare server loses.
-	Lost float64
-}
-
-// Judge sets a run of the service beside one of the bare server. A healthy
-// service must be unharmed, and an overloaded one protected.
-func (d Draw) Judge(got, bare Result) (v Verdict) {
-	miss := func(missed bool, format string, figure float64) {
-		if missed && v.Miss == "" {
-			v.Miss = fmt.Sprintf(format, figure)
-		}
-	}
-	event := got.Since(d.EventAt)
-	if slices.Contains(Healthy, d.Family) {
-		bare = bare.Since(d.EventAt)
-		v.Lost = bare.Success() - event.Success()
-		miss(v.Lost > (1-bare.Success())/2*d.bareLossCounts()+0.001, "lost %.1f%% more than bare", 100*v.Lost)
-		ratio := float64(event.P99()) / float64(bare.P99())
-		miss(ratio > d.allowedDelay(), "p99 is %.1f times bare's", ratio)
-		return v
-	}
-	if d.Family == "storm" {
-		failed := 1 - got.Since(d.StallAt+d.StallFor+d.timeout).Level(priority.Normal).where(func(a Attempt) bool { return !a.Retry }).Success()
-		miss(failed > 0, "%.1f%% still fail a timeout after the stall", 100*failed)
-		return v
-	}
-	onBackend := got.where(func(a Attempt) bool { return !d.Flows[a.Flow].Aside })
-	goodput, critical := onBackend.Useful(d.EventAt, d.Duration)/float64(d.Workers), event.Level(priority.Critical).Success()
-	miss(goodput < 0.9, "goodput %.0f%%", 100*goodput)
-	miss(critical < 0.99, "critical %.1f%%", 100*critical)
-	// Three turns of the dearest route, and the wait for a worker to come free.
-	settled, fair := got.Since((d.EventAt+d.Duration)/2), scale(d.dearest(), d.slowdown*(3+d.shape.longest/float64(d.Workers)))
-	delay := float64(settled.Level(priority.Critical).Delay()) / float64(fair)
-	miss(delay > 1, "critical requests wait %.1f times too long", delay)
-	aside := event.where(func(a Attempt) bool { return d.Flows[a.Flow].Aside }).Success()
-	miss(d.Family == "bystander" && aside < 0.999, "other routes %.1f%%", 100*aside)
-	cheap := settled.Flow(0).Level(priority.Normal).Success()
-	miss(d.floods() && cheap < 0.99, "cheap route %.1f%%", 100*cheap)
-	return v
-}
-
-// allowedDelay bounds a healthy service's p99 over the bare server's. Work that
-// becomes slower just as traffic grows looks like an overload until several higher
-// limits have been tried.
-func (d Draw) allowedDelay() float64 {
-	return cmp.Or(map[Family]float64{"steady": 1.1, "slower-and-busier": 4}[d.Family], 2)
-}
-
-// bareLossCounts is 0 where the bare server's losses are requests that hang, and
-// so are no sign that it is close to collapse.
-func (d Draw) bareLossCounts() float64 {
-	if d.Family == "hung-shard" {
-		return 0
-	}
-	return 1
 }

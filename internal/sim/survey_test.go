@@ -54,7 +54,7 @@ func survey(t *testing.T, families []Family, order Order, count uint64) (guarded
 
 func play(t *testing.T, d Draw, guarded, unguarded *tally) {
 	var control Result
-	if slices.Contains(Healthy, d.Family) || d.Seed%4 == 0 {
+	if !slices.Contains(Overloaded, d.Family) || d.Seed%4 == 0 {
 		control = bare(d.Scenario)
 		unguarded.add(d.Judge(control, control))
 	}
@@ -101,6 +101,13 @@ func TestRandomHealthyServicesAreUnharmed(t *testing.T) {
 	t.Logf("%d of %d are unharmed", guarded.held, guarded.played)
 	assert.GreaterOrEqual(t, guarded.share(), 0.975)
 	assert.LessOrEqual(t, guarded.severe, 1+guarded.played/400, "services that lose over 5%")
+}
+
+func TestRandomDependenciesWithRoomAreLeftAlone(t *testing.T) {
+	guarded, _ := survey(t, Roomy, InOrder, *count/4)
+	t.Logf("%d of %d are unharmed", guarded.held, guarded.played)
+	assert.GreaterOrEqual(t, guarded.share(), 0.85)
+	assert.LessOrEqual(t, guarded.severe, 2+guarded.played/50, "services that lose over 5%")
 }
 
 func TestRandomOverloadedServicesAreProtected(t *testing.T) {

@@ -1,0 +1,54 @@
+package engine
+
+import "time"
+
+// hangUps learns how long callers who send no deadline wait, from the ages at which
+// they leave. A request that outlives that age refutes it, so impatient callers do
+// not speak for patient ones.
+type hangUps struct {
+	age   time.Duration
+	count int // of those who left at about that age
+	last  time.Time
+}
+
+func muchOlder(age, than time.Duration) bool {
+	return age > duration(than.Seconds()*(1+tolerance))+TickEvery
+}
+
+func (h *hangUps) left(now time.Time, age time.Duration) {
+	switch {
+	case muchOlder(age, h.age) || now.Sub(h.last) > 2*max(calm, 2*h.age):
+		*h = hangUps{age, 1, now}
+	case !muchOlder(h.age, age):
+		*h = hangUps{max(age, h.age), h.count + 1, now}
+	}
+}
+
+func (h *hangUps) answered(age time.Duration) {
+	if muchOlder(age, h.age) {
+		h.age, h.count = age, 0
+	}
+}
+
+func (h *hangUps) known() bool { return h.count > 1 }
+
+// timeLeft returns how much longer a waiter's caller stays, if that is known. To drop
+// waiters hides those who would have stayed, so only an overload justifies a guess.
+func (r *Request) timeLeft(now time.Time) (left time.Duration, known bool) {
+	if h := &r.group.hangUps; r.Due.IsZero() {
+		return h.age - r.entry.Waited(now), h.known() && r.group.shedLately(now)
+	}
+	return r.Due.Sub(now), true
+}
+
+// urgency is the inverse of the seconds that a started request's caller waits in
+// all, or 0 if that is not known.
+func (r *Request) urgency() float64 {
+	switch h := &r.group.hangUps; {
+	case !r.Due.IsZero():
+		return 1 / max(r.Due.Sub(r.started)+r.Waited, timerNoise).Seconds()
+	case h.known():
+		return 1 / max(h.age, timerNoise).Seconds()
+	}
+	return 0
+}
