@@ -359,6 +359,7 @@ func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
 		return
 	}
 	e.checkLag(now)
+	e.pacer.end(r.route, int(r.weight))
 	held := max(now.Sub(r.started), 0)
 	r.route.busy += held * time.Duration(r.weight)
 	r.group.tenants.add(r.tenant, float32(r.route.withoutWait(held).Seconds())-r.charged[slots])

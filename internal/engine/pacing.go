@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -18,7 +17,7 @@ import (
 // for a poll. Whatever arrived meanwhile reaches the queue, where it is ranked
 // or cheaply refused, before more work starts.
 //
-// A start is charged its route's cost, which is learnt from the lengths of rounds.
+// A start is charged its route's cost, which is learnt from the lengths of rounds (cost.go).
 type pacer struct {
 	on         bool          // starts are being paced
 	due        time.Time     // when the driver will tick, if nothing holds it up
@@ -30,12 +29,19 @@ type pacer struct {
 
 	polling      bool // the round has yet to end
 	began        time.Time
-	routes       []*route      // that have started requests in this round
+	routes       []*route      // that this round is put down to
 	spent        time.Duration // of this round's budget
 	transfers    int           // requests read and refusals written in this round
 	longStarts   int           // of long requests, in this round
 	short        bool          // the budget has left waiters behind
 	waitingLevel int           // the highest priority of those, if lower ones must wait too
+
+	// computesLast is set while handlers are seen to compute after a wait. A start then
+	// costs nothing in its own round, so starts are spread over time as well.
+	computesLast bool
+	starts, ends int // in this round
+	lastEnded    *route
+	debt         time.Duration // the cost of the starts beyond the time that has passed
 
 	// background is how long a round takes with no starts and no arrivals: the
 	// work of other goroutines, and of requests that outlast their round.
@@ -47,26 +53,6 @@ type pacer struct {
 	// explain. Usual is the same for the last round with no long request at work.
 	busy, usual time.Duration
 	longRoutes  []*route // that have had requests at work in this round
-}
-
-func (r *route) cpuCost() time.Duration {
-	cost := cmp.Or(r.cost, firstCost)
-	if r.baseline.known() {
-		cost = min(cost, max(r.baseline.mean, r.recent))
-	}
-	return max(cost, minCost)
-}
-
-// long reports whether one request is more than a round's budget. It may go on
-// computing through later rounds.
-func (r *route) long() bool { return r.cpuCost() > shortRound }
-
-// unknown stands in for the latency of a route that has yet to answer.
-func (r *route) unknown() time.Duration {
-	if r.baseline.samples == 0 {
-		return pause
-	}
-	return 0
 }
 
 // delay is about the most that waiting for a CPU adds to a request: one round
@@ -110,6 +96,8 @@ func (p *pacer) checkLag(now time.Time) {
 // the CPU however much background work there is.
 func (p *pacer) budget() time.Duration { return max(shortRound, overBackground*p.background) }
 
+func (p *pacer) hasBudget(cpus int) bool { return p.debt+p.spent < p.budget()*time.Duration(cpus) }
+
 func (p *pacer) longestRound() time.Duration { return (1 + overBackground) * p.background }
 
 // allows reports whether one more request of the route may start in this round.
@@ -121,33 +109,33 @@ func (p *pacer) allows(now time.Time, r *route, cpus int) bool {
 		return true
 	case p.emptyRounds > 0:
 		return false
-	case r.long():
+	case r.long() && !p.computesLast:
 		computing := p.busy > p.usual+timeSlice && now.Sub(r.lastStart) < maxStep*max(r.baseline.mean, r.recent, r.unknown())
 		return p.longStarts < cpus && !computing
 	default:
-		return p.spent < p.budget()*time.Duration(cpus)
+		return p.hasBudget(cpus)
 	}
 }
 
 // roomy reports whether the round has room for whatever comes next, so that a
 // sample of its requests is enough to keep to the budget.
 func (p *pacer) roomy(now time.Time, cpus int) bool {
-	return !p.on || (p.emptyRounds == 0 && p.longStarts == 0 && p.spent < p.budget()*time.Duration(cpus) && !p.flooded(now))
+	return !p.on || (p.emptyRounds == 0 && p.longStarts == 0 && p.hasBudget(cpus) && !p.flooded(now))
 }
 
 // spend charges the round for n starts.
 func (p *pacer) spend(now time.Time, r *route, n int) {
+	if r.long() && !slices.Contains(p.longRoutes, r) {
+		p.longRoutes = append(p.longRoutes, r)
+	}
 	if !p.on {
 		return
 	}
-	if r.inRound == 0 {
-		p.routes = append(p.routes, r)
+	if p.starts += n; !p.computesLast {
+		p.blame(r, n)
 	}
-	if r.inRound += n; r.long() {
+	if r.long() && !p.computesLast {
 		p.longStarts, r.lastStart = p.longStarts+n, now
-		if !slices.Contains(p.longRoutes, r) {
-			p.longRoutes = append(p.longRoutes, r)
-		}
 	} else {
 		p.spent += max(r.cpuCost()*time.Duration(n), wakeCost)
 	}
@@ -161,20 +149,23 @@ func (p *pacer) leaveBehind(level int) (wake bool) {
 	return wake
 }
 
-func (p *pacer) beginRound(now time.Time) {
+func (p *pacer) beginRound(now time.Time, cpus int) {
 	if p.polling {
 		return
 	}
-	for _, r := range p.routes {
-		r.inRound = 0
+	if p.computesLast {
+		// A long round earns less than its length, so that a backlog dies away.
+		p.debt = max(p.debt, 0) + p.spent - min(now.Sub(p.began), moment)*time.Duration(cpus)
+		p.debt = max(p.debt, p.debt*(few-1)/few)
 	}
+	p.starts, p.ends = 0, 0
 	p.longRoutes = slices.DeleteFunc(p.longRoutes, func(r *route) bool { return r.running() == 0 || !r.long() })
-	p.began, p.routes, p.spent, p.transfers, p.longStarts, p.short, p.asleep = now, p.routes[:0], 0, 0, 0, false, false
+	p.began, p.routes, p.spent, p.transfers, p.longStarts, p.short, p.asleep = now, p.clear(), 0, 0, 0, false, false
 }
 
 // await reports whether the driver should wait for a poll, or else sleep until the next tick.
 func (p *pacer) await(now time.Time, ticked bool, next time.Time) (poll bool) {
-	if poll = ticked || p.polling || p.short || len(p.routes) > 0; poll {
+	if poll = ticked || p.polling || p.short || p.starts > 0; poll {
 		next = now
 	}
 	p.due, p.asleep, p.polling = next, !poll, poll
@@ -189,17 +180,15 @@ func (p *pacer) endRound(now time.Time, cpus int) {
 	// budget, each round would bring more arrivals than the last.
 	took, charged := now.Sub(p.began), p.spent/time.Duration(cpus)
 	reading := transferCost * time.Duration(p.transfers) / time.Duration(cpus)
+	if p.computesLast {
+		charged = p.blamed() / time.Duration(cpus)
+	}
 	p.round, p.busy = max(took, p.round*7/8), max(took-charged-reading, 0)
 	if len(p.longRoutes) == 0 {
 		p.usual = p.busy
 	}
-	others := p.background
-	if p.longStarts > 0 {
-		others = min(others, p.usual) // the rest is the work of the long requests themselves
-	}
-	if took < pause {
-		p.learn(max(took-others, 0)*time.Duration(cpus), reading*time.Duration(cpus), cpus == 1 || p.short || took > shortRound)
-	}
+	p.learn(took, reading, cpus)
+	p.placeWork(took, cpus)
 	p.rounds++
 	switch {
 	case p.flooded(now):
@@ -207,6 +196,8 @@ func (p *pacer) endRound(now time.Time, cpus int) {
 		if p.background, p.emptyRounds = 0, 0; min(took, reading) > longRound {
 			p.drained = now
 		}
+	case p.computesLast:
+		p.background, p.emptyRounds = 0, 0
 	case len(p.routes) == 0:
 		// One long round may be chance.
 		p.background, p.lastEmpty, p.rounds = min(p.busy, max(p.lastEmpty, p.background)), p.busy, 0
@@ -222,29 +213,6 @@ func (p *pacer) endRound(now time.Time, cpus int) {
 	if p.short {
 		p.lastNeeded = now
 	} else if now.Sub(p.lastNeeded) >= moment {
-		p.on, p.background, p.emptyRounds, p.round = false, 0, 0, 0
-	}
-}
-
-// learn shares the CPU time of a round among its routes, in proportion to their
-// present costs. Other work can only lengthen a round, so a cost that has been
-// measured falls faster than it rises. A round that may have left CPUs idle
-// cannot show that one is too high, nor time that may have gone on reading
-// that one is too low.
-func (p *pacer) learn(used, reading time.Duration, full bool) {
-	var charged time.Duration
-	for _, r := range p.routes {
-		charged += r.cpuCost() * time.Duration(r.inRound)
-	}
-	if charged == 0 || (used < charged && !full) {
-		return
-	}
-	used = max(used-reading, min(used, charged))
-	for _, r := range p.routes {
-		rise := 1 + tolerance
-		if r.rounds++; r.rounds <= 2 || p.short && r.cpuCost()*time.Duration(r.inRound) >= shortRound/2 {
-			rise = maxCostStep
-		}
-		r.cost = time.Duration(float64(r.cpuCost()) * min((1+float64(used)/float64(charged))/2, rise))
+		p.on, p.computesLast, p.background, p.emptyRounds, p.round, p.debt = false, false, 0, 0, 0, 0
 	}
 }

@@ -41,7 +41,7 @@ type route struct {
 
 	cost      time.Duration // of CPU in the round in which a request starts; 0 if unknown
 	rounds    int           // that its cost has been learnt from
-	inRound   int           // its starts in this round
+	inRound   int           // its requests that this round is put down to
 	lastStart time.Time     // of a long request, while pacing
 
 	footprint *footprint // nil without a memory allowance

@@ -7,7 +7,7 @@ import "time"
 // and tick again at once.
 func (e *Engine) Tick(now time.Time) (poll bool) {
 	e.checkLag(now)
-	e.pacer.beginRound(now)
+	e.pacer.beginRound(now, e.pressure.CPUs)
 	e.dispatch(now)
 	if elapsed := now.Sub(e.lastTick); elapsed >= TickEvery || elapsed < 0 {
 		e.lastTick, poll = now, true

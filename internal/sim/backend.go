@@ -14,6 +14,7 @@ type backend struct {
 	busy, lined int
 	line        []*job
 	random      *rand.Rand
+	deliver     func(answer func())
 
 	// A shared backend keeps its jobs in the line, the first to end first.
 	progress, since time.Duration // the work that a job there from the start would have had, as of a time
@@ -84,13 +85,14 @@ func (b *backend) fill() {
 			group = append(group, b.next())
 		}
 		b.busy++
-		b.at(b.finish(group), func() {
+		answer := func() {
 			b.busy--
 			b.fill()
 			for _, j := range group {
 				j.done()
 			}
-		})
+		}
+		b.at(b.finish(group), func() { b.deliver(answer) })
 	}
 }
 

@@ -59,6 +59,26 @@ func TestCPUOverload(t *testing.T) {
 	})
 }
 
+// A start costs nothing in its own round, so an idle CPU is no sign of room.
+func TestHandlerThatComputesAfterAWait(t *testing.T) {
+	for _, cpus := range []int{1, 4} {
+		for _, wait := range []time.Duration{ms / 2, 10 * ms, 50 * ms} {
+			t.Run(fmt.Sprintf("%d×%v", cpus, wait), func(t *testing.T) {
+				t.Parallel()
+				s, capacity := computing(cpus, ms, Steady(0.6).Then(second, 3), 4*second)
+				s.Remote, s.Flows[0].ComputesLast, s.Flows[0].Service = true, true, Fixed(wait)
+				forSeeds(t, 3, s, func(t *testing.T, r Result) {
+					r = r.Between(second, 3700*ms)
+					t.Logf("goodput %.2f, critical %.4f", r.Goodput()/capacity, r.Level(priority.Critical).Success())
+					assert.GreaterOrEqual(t, r.Goodput()/capacity, 0.9*ceiling(ms, 3))
+					assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995)
+				})
+				assert.Less(t, bare(s).Since(second).Level(priority.Critical).Success(), 0.3, "control")
+			})
+		}
+	}
+}
+
 // With -v it prints how busy the controller's lock would be.
 func TestCPUOverloadAtHighRates(t *testing.T) {
 	// lockHold is the mean time of a call to the engine, on sockets with two cores at 3×.

@@ -67,6 +67,8 @@ type Backend struct {
 	// piece of work. PerRow is the share of its time that grows with its size.
 	Commit bool
 	PerRow float64
+	// Remote work keeps its worker until the process has read the answer from the network.
+	Remote bool
 	// No work ends from StallAt for StallFor.
 	StallAt, StallFor time.Duration
 }
@@ -89,6 +91,8 @@ type Flow struct {
 	// Service on a worker, waits Download for its client, and computes for the other half.
 	Upload, Compute, Download time.Duration
 	Service                   Service
+	// ComputesLast puts all of Compute after the Service.
+	ComputesLast bool
 	// Aside requests spend their Service without a worker.
 	Aside bool
 	// Hanging is the share of requests that wait until their caller leaves.
@@ -104,6 +108,13 @@ type Flow struct {
 	Timeout time.Duration
 	Untold  bool
 	Retries int
+}
+
+func (f *Flow) computeFirst() time.Duration {
+	if f.ComputesLast {
+		return 0
+	}
+	return f.Compute / 2
 }
 
 // Job is a closed loop: from Start, each worker sends its next call when the

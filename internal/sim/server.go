@@ -39,6 +39,10 @@ func newProcess(s *Scenario, c *clock) *process {
 		backend:  backend{Backend: s.Backend, clock: c, random: rand.New(rand.NewPCG(s.Seed, 1<<33))},
 		random:   rand.New(rand.NewPCG(s.Seed, 1<<32)),
 	}
+	srv.backend.deliver = func(answer func()) { answer() }
+	if s.Remote {
+		srv.backend.deliver = func(answer func()) { srv.receive(0, answer) }
+	}
 	srv.engine = engine.New(srv, s.Seed)
 	srv.group = srv.engine.AddGroup("")
 	c.at(srv.pauseEnd, srv.schedule)
@@ -187,7 +191,7 @@ func (c *call) decided() {
 
 func (c *call) handle() {
 	s := c.server
-	c.awaitClient(c.flow.Upload, func() { s.proceed(c.flow.Compute/2, c.depend) })
+	c.awaitClient(c.flow.Upload, func() { s.proceed(c.flow.computeFirst(), c.depend) })
 }
 
 func (c *call) awaitClient(wait time.Duration, then func()) {
@@ -240,7 +244,7 @@ func (c *call) depend() {
 func (c *call) finish(fate Fate) {
 	s := c.server
 	c.onLeave = nil
-	s.proceed(c.flow.Compute/2, func() {
+	s.proceed(c.flow.Compute-c.flow.computeFirst(), func() {
 		if c.tracked {
 			outcome := engine.Succeeded
 			if c.gone() || (!c.request.Due.IsZero() && !s.time().Before(c.request.Due)) {
