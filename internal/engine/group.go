@@ -28,6 +28,7 @@ type Group struct {
 	consumers        int  // of those waiting
 	held             int  // of those waiting, the ones that the limit applies to
 	standing, losing bool // some lane has lost waiters; one of the limit's has
+	ranked           bool // some lane of first attempts has, so that turns go by rank
 	topStanding      int  // the highest level of such a lane
 	freed            bool // a route has been freed, and may have waiters
 
@@ -263,6 +264,7 @@ func (g *Group) recall(now time.Time, l *lane) {
 	switch {
 	case l.queue.Mode() == lifo.Shedding && l.rank.kind() != Retry && g.catchingUp():
 		l.queue.Retest(now)
+	case g.flooded: // the waits in the sockets are unknown
 	case !l.queue.Standing() && recent && waited > g.patience*2/3 && now.Sub(l.stood) > g.patience/3:
 		l.queue.Stand(now, g.patience)
 	case l.rank.kind() == Retry: // a retry or hedge may have had only a part of its caller's time
@@ -277,6 +279,7 @@ func (g *Group) recall(now time.Time, l *lane) {
 	}
 	if l.queue.Standing() {
 		l.stood = now
+		g.ranked = g.ranked || l.rank.kind() != Retry
 		g.standing, g.losing, g.topStanding = true, g.losing || limited, max(g.topStanding, l.rank.level())
 	}
 }

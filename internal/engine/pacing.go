@@ -66,6 +66,11 @@ func (p *pacer) delay() time.Duration {
 
 func (p *pacer) flooded(now time.Time) bool { return now.Before(p.floodUntil) }
 
+// ebbing reports whether the sockets have just been emptied of a flood.
+func (p *pacer) ebbing(now time.Time) bool {
+	return p.flooded(now) && p.drained.Before(p.began) && now.Sub(p.drained) < few*moment
+}
+
 // floodPatience shortens the patience of a lane that is losing callers in a flood.
 // Its retries, and the requests that lay in the sockets for an unknown time, would
 // keep the fresh requests of lower lanes waiting until those were lost too.

@@ -213,11 +213,11 @@ func (e *Engine) nextLane(now time.Time) (best *lane) {
 	}
 	var longest time.Duration
 	for _, l := range e.lanes {
-		if l.queue.Len() == 0 || (best != nil && (l.group.standing || l.rank.kind() == Consumer)) || e.outranked(l) {
+		if l.queue.Len() == 0 || (best != nil && (l.group.ranked || l.rank.kind() == Consumer)) || e.outranked(l) {
 			continue
 		}
 		r, level := l.queue.Next().Value, l.rank.level()
-		strict := l.group.standing || level == priority.Critical.Index()
+		strict := l.group.ranked || level == priority.Critical.Index()
 		switch waited := r.entry.Waited(now); {
 		case e.enforcing() && (!l.group.admits(now, r) || e.memory.holdsBack(now, r)):
 		case e.enforcing() && !e.pacer.allows(now, r.route, e.pressure.CPUs):
@@ -326,7 +326,7 @@ func (e *Engine) patience(l *lane) time.Duration {
 // forgets the lanes that are not in use.
 func (e *Engine) reviewLanes(now time.Time, elapsed time.Duration) {
 	for _, g := range e.groups {
-		g.standing, g.losing, g.longestWait, g.topStanding = false, false, 0, 0
+		g.standing, g.losing, g.ranked, g.longestWait, g.topStanding = false, false, false, 0, 0
 	}
 	e.lanes = slices.DeleteFunc(e.lanes, func(l *lane) bool {
 		if l.rank.kind() != Consumer {
@@ -347,8 +347,11 @@ func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
 	if !l.cohorts.holds() && (l.queue.Mode() != lifo.LIFO || !misleading) {
 		l.queue.Review(now, e.laneLatency(l))
 	}
-	l.group.recall(now, l)
 	for patience := e.pacer.floodPatience(now, l, e.patience(l)); l.queue.Len() > 0 && l.queue.Oldest().Waited(now) >= patience; {
 		e.drop(now, l.queue.Oldest().Value, QueueTimeout)
 	}
+	if e.pacer.ebbing(now) && l.rank.kind() != Retry && l.queue.Standing() {
+		l.queue.Relax(now) // its losses were the flood's, and those who are left can all be served in turn
+	}
+	l.group.recall(now, l)
 }

@@ -50,7 +50,7 @@ func (e *Engine) Rest(now time.Time) bool {
 	e.pacer = pacer{}
 	e.memory.rest()
 	for _, g := range e.groups {
-		g.load, g.stride, g.standing = load{}, 1, false
+		g.load, g.stride, g.standing, g.ranked = load{}, 1, false, false
 	}
 	e.reported.until = time.Time{}
 	e.report(now)
