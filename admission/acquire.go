@@ -22,13 +22,17 @@ func (c *Controller) Acquire(ctx context.Context, r Request) (Permit, error) {
 	if bits := g.fastBits.Load(); rand.Uint32()&bits == 0 {
 		return c.admit(ctx, g, &r, r.kind(), int(bits+1))
 	}
-	rec := g.records.Get().(*record)
-	rec.level = uint8(r.Priority.Index())
-	rec.shard.admitted[rec.level].Add(1)
-	if r.Retry {
-		rec.shard.retries.Add(1)
+	return g.records.Get().(*record).admitFast(&r), nil
+}
+
+// admitFast counts a request that the engine does not see.
+func (r *record) admitFast(request *Request) Permit {
+	r.level = uint8(request.Priority.Index())
+	r.shard.admitted[r.level].Add(1)
+	if request.Retry {
+		r.shard.retries.Add(1)
 	}
-	return Permit{record: rec, use: rec.state.Load()}, nil
+	return Permit{record: r, use: r.state.Load()}
 }
 
 // Wait is Acquire for queue consumers, whose work is not lost by waiting. It
@@ -44,8 +48,8 @@ func (c *Controller) Wait(ctx context.Context, r Request) (Permit, error) {
 // refusal is final and counted; after a nil error, call Acquire.
 func (c *Controller) Screen(ctx context.Context, r Request) error {
 	g := c.group(r.Group)
-	if g.fastBits.Load() != 0 && alive(ctx, &r) {
-		return nil // while the fast path is open, no refusal is sure
+	if (g.fastBits.Load() != 0 || g.batches.size.Load() > 1) && alive(ctx, &r) {
+		return nil // no refusal is sure while the fast path is open, nor worth the lock at the rate of batches
 	}
 	now := time.Now()
 	class := r.class(r.kind(), 1, death(ctx, now, dueTime(ctx, &r, now)))
@@ -110,19 +114,36 @@ func death(ctx context.Context, now, due time.Time) engine.Reason {
 	}
 }
 
+// arrival is a request on the tracked path.
+type arrival struct {
+	class    engine.Class
+	now, due time.Time
+	retry    bool
+	onQueue  func()
+}
+
 // admit is the tracked path. The request stands for weight requests.
 func (c *Controller) admit(ctx context.Context, g *group, r *Request, kind engine.Kind, weight int) (Permit, error) {
-	rec, now := g.records.Get().(*record), time.Now()
-	due, left := dueTime(ctx, r, now), ctx.Done()
-	class := r.class(kind, weight, death(ctx, now, due))
-	if r.Retry {
+	now := time.Now()
+	due := dueTime(ctx, r, now)
+	a := arrival{r.class(kind, weight, death(ctx, now, due)), now, due, r.Retry, r.OnQueue}
+	if g.batches.size.Load() > 1 && weight == 1 && kind != engine.Consumer && r.Size < engine.LargeRequest {
+		return c.admitInBatch(ctx, g, r, a)
+	}
+	return c.track(ctx, g, &a)
+}
+
+// track takes a request through the engine.
+func (c *Controller) track(ctx context.Context, g *group, a *arrival) (Permit, error) {
+	rec, left := g.records.Get().(*record), ctx.Done()
+	if a.retry {
 		g.tracked.retries.Add(1)
 	}
 
 	c.mu.Lock()
 	c.superviseLocked()
-	rec.level, rec.request.Due, rec.request.Left = uint8(r.Priority.Index()), due, left
-	waits := c.engine.Arrive(now, g.state, &rec.request, class) == engine.Waiting
+	rec.level, rec.request.Due, rec.request.Left = uint8(a.class.Level.Index()), a.due, left
+	waits := c.engine.Arrive(a.now, g.state, &rec.request, a.class) == engine.Waiting
 	if waits && rec.decided == nil {
 		rec.decided = make(chan struct{}, 1)
 	}
@@ -130,7 +151,7 @@ func (c *Controller) admit(ctx context.Context, g *group, r *Request, kind engin
 	c.mu.Unlock()
 
 	if waits {
-		c.await(ctx, rec, r.OnQueue)
+		c.await(ctx, rec, a.onQueue)
 	}
 	if reason := rec.request.Reason; reason != engine.None {
 		defer g.records.Put(rec)

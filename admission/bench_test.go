@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/headgate-go/headgate/priority"
 )
 
 func BenchmarkAdmit(b *testing.B) {
@@ -31,6 +33,24 @@ func BenchmarkAdmit(b *testing.B) {
 			b.RunParallel(func(pb *testing.PB) {
 				for pb.Next() {
 					p, _ := c.Acquire(run.ctx, run.request)
+					p.Release(Succeeded)
+				}
+			})
+		})
+	}
+}
+
+// BenchmarkPaced has far more goroutines than CPUs, so that their starts are paced.
+// A MaxQueue keeps them from sharing decisions.
+func BenchmarkPaced(b *testing.B) {
+	for name, config := range map[string]Config{"in batches": {}, "singly": {MaxQueue: 1 << 16}} {
+		b.Run(name, func(b *testing.B) {
+			c := newController(b, config)
+			b.SetParallelism(5000)
+			b.RunParallel(func(pb *testing.PB) {
+				for pb.Next() {
+					p, _ := c.Acquire(context.Background(), Request{Priority: priority.Low})
+					runtime.Gosched()
 					p.Release(Succeeded)
 				}
 			})

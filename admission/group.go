@@ -16,7 +16,8 @@ import (
 // A healthy group admits most requests on a fast path that takes no lock and
 // reads no clock: it only counts them, in shards. A random sample takes the
 // tracked path, through the engine and under the controller's lock. When
-// requests may have to wait, all of them take the tracked path.
+// requests may have to wait, all of them take the tracked path, or at very high
+// rates follow one that does (batch.go).
 type group struct {
 	ctrl    *Controller
 	name    string
@@ -27,6 +28,8 @@ type group struct {
 	// A request takes the fast path if a random number has any of these bits.
 	fastBits atomic.Uint32
 	hint     atomic.Int64 // the middle of the range of retry hints
+
+	batches batches
 
 	_       [cacheLine]byte
 	tracked tally
@@ -49,7 +52,10 @@ type tally struct {
 	admitted [priority.Count]atomic.Uint64
 	finished [priority.Count][OutcomeCount]atomic.Uint64
 	retries  atomic.Uint64
-	_        [2*cacheLine - 8*(priority.Count*(1+OutcomeCount)+1)]byte
+	// These count the followers of batches.
+	refused   [priority.Count][ReasonCount]atomic.Uint64
+	following atomic.Int64
+	_         [4*cacheLine - 8*(priority.Count*(1+OutcomeCount+ReasonCount)+2)]byte
 }
 
 func (t *tally) totalAdmitted() (n uint64) {
@@ -132,6 +138,9 @@ func (c *Controller) publishLocked() {
 			bits = uint32(g.state.Stride() - 1)
 		}
 		store(&g.fastBits, bits)
+		if store(&g.batches.size, int32(c.engine.Batch(g.state))); g.batches.size.Load() > 1 {
+			g.batches.tick.Add(1)
+		}
 		store(&g.hint, int64(g.state.RetryHint()))
 		if g.state.Untracked = 0; c.config.MaxConcurrency > 0 {
 			g.state.Untracked = g.untrackedLocked()

@@ -61,7 +61,8 @@ type Stats struct {
 	// IgnoredHeaders counts the requests on which an untrusted caller tried to
 	// raise its priority or date its request.
 	IgnoredHeaders uint64
-	// Waits holds the waiting times of the requests that queued.
+	// Waits holds the waiting times of the requests that queued. Above 100,000
+	// requests a second it is an estimate.
 	Waits Waits
 }
 
@@ -93,7 +94,7 @@ type RouteStats struct {
 	Busy time.Duration
 	// Finished counts its permits released, by [Outcome].
 	Finished [OutcomeCount]uint64
-	// Refused counts its requests refused.
+	// Refused counts its requests refused. Above 100,000 a second it is an estimate.
 	Refused uint64
 	// Memory estimates the bytes that its admitted requests hold now.
 	Memory int64
@@ -162,6 +163,9 @@ func (g *group) addToLocked(s *Stats) {
 		Name: status.Name, InFlight: status.InFlight + g.untrackedLocked(), Queued: status.Queued,
 		LIFO: status.Standing, Latency: status.Latency, State: status.State.String(), Why: status.Why,
 	}
+	for i := range g.shards {
+		stats.Queued += int(g.shards[i].following.Load())
+	}
 	if s.Mode == Enforce {
 		stats.Limit = status.Limit
 	}
@@ -184,6 +188,9 @@ func (t *tally) addTo(s *Stats) {
 	for level := range priority.Count {
 		for outcome := range OutcomeCount {
 			s.Finished[level][outcome] += t.finished[level][outcome].Load()
+		}
+		for reason := range ReasonCount {
+			s.Refused[level][reason] += t.refused[level][reason].Load()
 		}
 		s.Admitted[level] += t.admitted[level].Load()
 	}

@@ -160,6 +160,7 @@ func (e *Engine) classify(now time.Time, g *Group, r *Request, c Class) *lane {
 		level: uint8(c.Level.Index()), retry: c.Kind == Retry, weight: float32(max(c.Weight, 1)),
 		group: g, route: g.route(c), tenant: g.tenants.mark(c.Tenant), cohort: c.Cohort,
 	}
+	g.offered += float64(r.weight)
 	e.memory.classify(r, c)
 	l := e.laneFor(r, c.Kind)
 	e.rankByCohort(now, r, l)
@@ -218,10 +219,10 @@ func (e *Engine) refuse(r *Request, reason Reason) {
 	reason = e.memory.blame(e.lastActive, r, reason)
 	r.Reason = reason
 	e.Refused[r.level][reason-1]++
-	if r.route.refused++; r.route.limited && reason == QueueTimeout {
+	if r.route.refused += uint64(r.weight); r.route.limited && reason == QueueTimeout {
 		r.group.window.shed++
 	}
-	e.pacer.transfers++
+	e.pacer.transfers += int(r.weight)
 	if reason == QueueTimeout || reason == QueueFull || reason == CPU || reason == Memory || r.group.standing {
 		r.group.load.offer(r)
 	}
@@ -230,7 +231,7 @@ func (e *Engine) refuse(r *Request, reason Reason) {
 func (e *Engine) start(now time.Time, r *Request) {
 	r.group.load.offer(r)
 	r.group.load.admitted += float64(r.weight)
-	r.group.sampled += float64(r.weight)
+	r.group.admitted += float64(r.weight)
 	r.group.balance(1)
 	e.pacer.spend(now, r.route, int(r.weight))
 	e.move(now, r, Running)

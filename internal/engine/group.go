@@ -25,6 +25,7 @@ type Group struct {
 	streams          int   // admitted requests that hold no slot
 	atWork           int32 // running requests, with those that they stand for
 	waiting          int
+	followers        int  // the requests that those waiting stand for, besides themselves
 	consumers        int  // of those waiting
 	held             int  // of those waiting, the ones that the limit applies to
 	standing, losing bool // some lane has lost waiters; one of the limit's has
@@ -60,16 +61,16 @@ type Group struct {
 	passes   int
 	lastPass time.Time
 
-	sampled float64 // requests admitted since the last tick
-	stride  int
-	load    load
+	offered, admitted float64 // since the last tick
+	stride, batch     int
+	load              load
 }
 
 const unnamedRoute, consumerRoute = 0, 1
 
 // AddGroup returns a new group.
 func (e *Engine) AddGroup(name string) *Group {
-	g := &Group{name: name, index: len(e.groups), named: map[string]*route{}, stride: 1}
+	g := &Group{name: name, index: len(e.groups), named: map[string]*route{}, stride: 1, batch: 1}
 	g.addRoute("")
 	g.addRoute("")
 	e.groups = append(e.groups, g)
@@ -120,7 +121,7 @@ func (g *Group) spares(r *Request) bool {
 func (g *Group) countWaiter(r *Request, n int) {
 	l := r.lane
 	g.waiting, r.route.waiting = g.waiting+n, r.route.waiting+n
-	if l.rank.kind() == Consumer {
+	if g.followers += n * (int(r.weight) - 1); l.rank.kind() == Consumer {
 		g.consumers += n
 	}
 	if l.rank&heldByLimit != 0 {
@@ -285,8 +286,9 @@ func (g *Group) recall(now time.Time, l *lane) {
 }
 
 func (g *Group) tick(now time.Time, elapsed time.Duration, cpuUse float64, enforcing bool) {
-	perTick := g.sampled * float64(TickEvery) / float64(max(elapsed, TickEvery))
-	g.stride, g.sampled = 1<<bits.Len(uint(perTick/(2*samplesPerTick))), 0
+	ticks := float64(max(elapsed, TickEvery)) / float64(TickEvery)
+	g.stride, g.batch = 1<<bits.Len(uint(g.admitted/ticks/(2*samplesPerTick))), 1<<bits.Len(uint(g.offered/ticks/decisionsPerTick))
+	g.offered, g.admitted = 0, 0
 	over := g.crowd > g.limiter.limit && now.Sub(g.lastLoss) < g.calm()
 	g.load.update(elapsed, cpuUse, g.standing, over && !enforcing)
 	if g.limiter.state != Open {

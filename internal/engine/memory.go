@@ -144,7 +144,7 @@ func (m *memory) move(r *Request, from, to Phase) {
 	if d.footprint == nil {
 		return
 	}
-	m.queued += float64(change(from == Waiting, to == Waiting)) * float64(d.kept)
+	m.queued += float64(change(from == Waiting, to == Waiting)) * float64(d.kept*r.weight)
 	n := float64(change(from >= Running, to >= Running)) * float64(r.weight)
 	pace := min(max(n, 0)/usualLatencies/(d.footprint[0].usual+1), 1)
 	for i, units := range [...]float64{n, n * float64(d.stated)} {

@@ -147,7 +147,7 @@ func (e *Engine) maxQueue() int { return cmp.Or(e.settings.MaxQueue, defaultMaxQ
 // overfull returns why a group must lose a waiter, if it may have keep, or None.
 func (e *Engine) overfull(g *Group, keep int) Reason {
 	switch waiting := g.waiting - g.consumers; {
-	case waiting > keep:
+	case waiting > 0 && waiting+g.followers > keep:
 		return QueueFull
 	case waiting > 0 && e.memory.queueFull():
 		return Memory
@@ -302,7 +302,7 @@ func (e *Engine) dequeued(now time.Time, r *Request) {
 	if r.lane.rank.kind() == Consumer {
 		r.group.lastFetch = now
 	}
-	e.Waits.observe(r.Waited)
+	e.Waits.observe(r.Waited, int(r.weight))
 	r.Owner.Wake()
 }
 

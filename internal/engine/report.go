@@ -29,10 +29,10 @@ type Waits struct {
 	Sum    time.Duration
 }
 
-func (w *Waits) observe(wait time.Duration) {
+func (w *Waits) observe(wait time.Duration, n int) {
 	bucket, _ := slices.BinarySearch(WaitBounds[:], wait)
-	w.Counts[bucket]++
-	w.Sum += wait
+	w.Counts[bucket] += uint64(n)
+	w.Sum += wait * time.Duration(n)
 }
 
 // reported is what the log has last said of the process.

@@ -54,7 +54,7 @@ type Class struct {
 	Cohort        priority.Cohort
 	Kind          Kind
 	Route, Tenant string
-	// Weight is the number of requests that this one stands for in a sample.
+	// Weight is the number of requests that this one stands for in a sample or a batch.
 	Weight int
 	// Size and Buffered are as in admission.Request.
 	Size     int64

@@ -50,7 +50,7 @@ func (e *Engine) Rest(now time.Time) bool {
 	e.pacer = pacer{}
 	e.memory.rest()
 	for _, g := range e.groups {
-		g.load, g.stride, g.standing, g.ranked = load{}, 1, false, false
+		g.load, g.stride, g.batch, g.standing, g.ranked = load{}, 1, 1, false, false
 	}
 	e.reported.until = time.Time{}
 	e.report(now)
@@ -92,6 +92,15 @@ func (e *Engine) checkLag(now time.Time) {
 			}
 		}
 	}
+}
+
+// Batch returns how many like requests of the group may share one decision, as one
+// request of that weight. Only pacing can do without seeing each of them.
+func (e *Engine) Batch(g *Group) int {
+	if !e.enforcing() || e.settings.MaxConcurrency > 0 || e.settings.MaxQueue > 0 || g.limiter.state != Open || e.memory.near(e.lastTick) {
+		return 1
+	}
+	return g.batch
 }
 
 // Strained reports whether the group's requests may have to wait or be refused.

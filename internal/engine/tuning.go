@@ -46,6 +46,8 @@ const (
 	hangLatencies = 8
 	// samplesPerTick is how many requests a healthy group needs to see.
 	samplesPerTick = 16
+	// decisionsPerTick is about 100,000 a second, which keep the lock a sixth busy.
+	decisionsPerTick = 512
 )
 
 // The limit.

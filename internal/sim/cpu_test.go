@@ -86,7 +86,7 @@ func TestCPUOverloadAtHighRates(t *testing.T) {
 	for _, m := range []struct {
 		machineKind
 		load float64
-	}{{machineKind{4, 20 * µs}, 1.3}, {machineKind{16, 100 * µs}, 2}, {machineKind{64, ms}, 3}} {
+	}{{machineKind{4, 20 * µs}, 1.3}, {machineKind{16, 20 * µs}, 1.3}, {machineKind{64, ms}, 3}, {machineKind{64, 200 * µs}, 3}} {
 		s, capacity := computing(m.cpus, m.compute, Steady(0.7).Then(200*ms, m.load), 2500*ms)
 		whole := Run(s)
 		r, busy := whole.Between(200*ms, 2200*ms), float64(whole.Locks)*float64(lockHold)/float64(s.Duration)

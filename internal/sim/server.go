@@ -22,12 +22,13 @@ const (
 // process is the server. It drives the engine as package admission does.
 type process struct {
 	machine
-	scenario *Scenario
-	backend  backend
-	engine   *engine.Engine
-	group    *engine.Group
-	random   *rand.Rand
-	locks    int
+	scenario     *Scenario
+	backend      backend
+	engine       *engine.Engine
+	group        *engine.Group
+	random       *rand.Rand
+	batches      map[batchKey]*batch
+	locks, ticks int
 
 	sleeps int // numbers the supervisor's sleeps; it is odd during one
 }
@@ -36,6 +37,7 @@ func newProcess(s *Scenario, c *clock) *process {
 	srv := &process{
 		machine:  machine{clock: c, speed: s.Speed, cpus: s.CPUs, idle: max(s.CPUs, 1), pauseAt: s.PauseAt, pauseEnd: s.PauseAt + s.PauseFor},
 		scenario: s,
+		batches:  map[batchKey]*batch{},
 		backend:  backend{Backend: s.Backend, clock: c, random: rand.New(rand.NewPCG(s.Seed, 1<<33))},
 		random:   rand.New(rand.NewPCG(s.Seed, 1<<32)),
 	}
@@ -73,7 +75,7 @@ func (s *process) measureCPU(use float64, before time.Duration) {
 }
 
 func (s *process) tick() {
-	s.locks++
+	s.locks, s.ticks = s.locks+1, s.ticks+1
 	poll := s.engine.Tick(s.time())
 	if poll && s.cpus == 0 && !s.engine.Pacing() { // the same as below, and quicker to play
 		s.engine.Polled(s.time(), false)
@@ -116,6 +118,7 @@ type call struct {
 	server  *process
 	request engine.Request
 	tracked bool
+	batch   *batch // that it leads
 	answer  func(Fate)
 	left    chan struct{}
 	onLeave func() // what its handler does when the caller leaves
@@ -157,12 +160,20 @@ func (c *call) arrive() {
 		c.handle()
 		return
 	}
+	c.track()
+}
+
+func (c *call) track() {
+	s := c.server
+	if c.gone() {
+		c.class.Dead = engine.Canceled
+	}
+	if c.class.Weight == 1 && c.joinBatch() {
+		return
+	}
 	c.tracked, c.request.Owner, c.request.Left = true, c, c.left
 	if !c.flow.Untold {
 		c.request.Due = s.time().Add(c.flow.Timeout) // a timeout is relative, so the wait in the socket is not in it
-	}
-	if c.gone() {
-		c.class.Dead = engine.Canceled
 	}
 	s.locks++
 	if s.engine.Arrive(s.time(), s.group, &c.request, c.class) != engine.Waiting {
@@ -182,7 +193,12 @@ func (c *call) Wake() {
 }
 
 func (c *call) decided() {
-	if c.request.Reason == engine.None {
+	c.batch.decide(c.request.Reason)
+	c.act(c.request.Reason)
+}
+
+func (c *call) act(reason engine.Reason) {
+	if reason == engine.None {
 		c.handle()
 	} else {
 		c.server.proceed(answerCost, func() { c.answer(Refused) })
