@@ -37,6 +37,8 @@ func (p *pacer) end(r *route, n int) {
 	}
 	if p.ends, p.lastEnded = p.ends+n, r; p.computesLast {
 		p.blame(r, n)
+	} else {
+		p.repaid += r.cpuCost() * time.Duration(n)
 	}
 }
 
@@ -98,10 +100,10 @@ func (p *pacer) learn(took, reading time.Duration, cpus int) {
 	case charged == 0 || took >= pause && !p.computesLast:
 		return
 	case p.computesLast && took <= shortRound:
-		// Starts that are spread too thinly make no round long, so costs sink until one is.
-		for _, r := range p.routes {
-			r.cost = duration(smooth(r.cpuCost().Seconds(), 0, charged/time.Duration(cpus), few*moment))
-		}
+		p.sink(charged/time.Duration(cpus), few*moment)
+		return
+	case !p.computesLast && used < charged && p.debt > p.repaid:
+		p.sink(charged/time.Duration(cpus), longRound)
 		return
 	case used < charged && !full:
 		return
@@ -112,6 +114,17 @@ func (p *pacer) learn(took, reading time.Duration, cpus int) {
 		if r.rounds++; r.rounds <= 2 || p.computesLast && took > longRound || p.short && r.cpuCost()*time.Duration(r.inRound) >= shortRound/2 {
 			rise = maxCostStep
 		}
+		if len(p.longRoutes) > 0 && !r.long() && r.baseline.known() && r.cpuCost() >= firstCost {
+			rise = 1 // the time is more likely theirs
+		}
 		r.cost = time.Duration(float64(r.cpuCost()) * min((1+float64(used)/float64(charged))/2, rise))
+	}
+}
+
+// sink lowers costs slowly, when starts are spread too thinly to make a round long
+// and so to show what they cost.
+func (p *pacer) sink(elapsed, memory time.Duration) {
+	for _, r := range p.routes {
+		r.cost = duration(smooth(r.cpuCost().Seconds(), 0, elapsed, memory))
 	}
 }

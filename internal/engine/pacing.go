@@ -36,12 +36,13 @@ type pacer struct {
 	short        bool          // the budget has left waiters behind
 	waitingLevel int           // the highest priority of those, if lower ones must wait too
 
-	// computesLast is set while handlers are seen to compute after a wait. A start then
-	// costs nothing in its own round, so starts are spread over time as well.
+	// A request that waits for a dependency leaves the CPU idle, which is no sign of room.
+	// So debt is the cost of the starts beyond the time that has passed, and the ends of a
+	// round repay some. They do not if computesLast is set: the work is then still to come.
+	debt, repaid time.Duration
 	computesLast bool
 	starts, ends int // in this round
 	lastEnded    *route
-	debt         time.Duration // the cost of the starts beyond the time that has passed
 
 	// background is how long a round takes with no starts and no arrivals: the
 	// work of other goroutines, and of requests that outlast their round.
@@ -158,10 +159,11 @@ func (p *pacer) beginRound(now time.Time, cpus int) {
 	if p.polling {
 		return
 	}
-	if p.computesLast {
-		// A long round earns less than its length, so that a backlog dies away.
-		p.debt = max(p.debt, 0) + p.spent - min(now.Sub(p.began), moment)*time.Duration(cpus)
-		p.debt = max(p.debt, p.debt*(few-1)/few)
+	p.debt = max(p.debt, 0) + p.spent - p.repaid - min(now.Sub(p.began), moment)*time.Duration(cpus)
+	if p.repaid = 0; p.computesLast {
+		p.debt = max(p.debt, p.debt*(few-1)/few) // a long round earns less than its length, so that a backlog dies away
+	} else {
+		p.debt = max(p.debt, 0)
 	}
 	p.starts, p.ends = 0, 0
 	p.longRoutes = slices.DeleteFunc(p.longRoutes, func(r *route) bool { return r.running() == 0 || !r.long() })

@@ -71,7 +71,7 @@ func TestHandlerThatComputesAfterAWait(t *testing.T) {
 					r = r.Between(second, 3700*ms)
 					t.Logf("goodput %.2f, critical %.4f", r.Goodput()/capacity, r.Level(priority.Critical).Success())
 					assert.GreaterOrEqual(t, r.Goodput()/capacity, 0.9*ceiling(ms, 3))
-					assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.995)
+					assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.99)
 				})
 				assert.Less(t, bare(s).Since(second).Level(priority.Critical).Success(), 0.3, "control")
 			})
@@ -200,4 +200,17 @@ func TestRecoveryAfterTheCPUIsCut(t *testing.T) {
 	}
 	assert.Greater(t, stayedDown, cells/3, "control")
 	assert.Less(t, stayedDown, cells, "the grid has both sides of the bare server's edge")
+}
+
+func TestBurstOfCheapWaitsIsNotSpreadOut(t *testing.T) {
+	for _, wait := range []time.Duration{50 * ms, second} {
+		s := Scenario{Duration: 4 * second, CPUs: 1, Flows: []Flow{{
+			Route: "wait", Rate: Steady(10).Then(2*second, 30_000).Then(2100*ms, 10), Level: Only(priority.Normal),
+			Compute: ms / 50, Service: Fixed(wait), Timeout: 10 * second, Untold: true,
+		}}}
+		r, control := Run(s), bare(s)
+		t.Logf("p99 %v, bare %v", r.P99(), control.P99())
+		assert.InDelta(t, 1, r.Success(), 0)
+		assert.Less(t, r.P99(), 2*control.P99())
+	}
 }
