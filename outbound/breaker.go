@@ -57,7 +57,7 @@ type breakerCounts struct {
 	unix             int64
 	attempts, faults int
 	partialFaults    int // these are among the faults
-	successes        int // in the window, those of its busiest second
+	peakSuccesses    int // the most in one second
 }
 
 // permit identifies an attempt that the breaker allowed.
@@ -129,7 +129,7 @@ func (b *breaker) count(now time.Time, v verdict) {
 		*second = breakerCounts{unix: unix}
 	}
 	if second.attempts++; v == success {
-		second.successes++
+		second.peakSuccesses++
 	}
 	if !v.isFault() {
 		return
@@ -153,7 +153,7 @@ func (b *breaker) recent(now time.Time) (total breakerCounts) {
 			total.attempts += second.attempts
 			total.faults += second.faults
 			total.partialFaults += second.partialFaults
-			total.successes = max(total.successes, second.successes)
+			total.peakSuccesses = max(total.peakSuccesses, second.peakSuccesses)
 		}
 	}
 	return total

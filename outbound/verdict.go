@@ -53,21 +53,30 @@ func (c *callInfo) judgeLocked(a *attempt) verdict {
 	case result.Stream && a.end.Sub(a.start) > breakerWindow:
 		// A restart ends all subscriptions at once, and says nothing of new calls.
 		return inconclusive
-	case result.OutOfTime && !c.timeoutIsFaultLocked(a):
+	case result.OutOfTime:
+		return c.judgeTimeoutLocked(a)
+	default:
+		return fault
+	}
+}
+
+func (c *callInfo) judgeTimeoutLocked(a *attempt) verdict {
+	switch {
+	case !c.timeoutIsFaultLocked(a):
 		return inconclusive
-	case result.OutOfTime && c.Internal && c.policy.surgedLocked(a):
+	case c.Internal && c.policy.surgedLocked(a):
 		// The calls are the cause, and may keep any answer from getting through. The
 		// throttle sends fewer, where the breaker would fail every priority.
 		return refusal
-	case result.OutOfTime && c.policy.limiting(a.end):
+	case c.policy.limiting(a.end):
 		// A sudden overload times out a whole queue before the dependency begins to
 		// refuse. An open breaker would then fail the priorities that it still serves.
 		return inconclusive
-	case result.OutOfTime && !a.first && !c.policy.lastHang.Before(a.start.Add(-silence)) && c.policy.breaker.state == BreakerClosed:
+	case !a.first && !c.policy.lastHang.Before(a.start.Add(-silence)) && c.policy.breaker.state == BreakerClosed:
 		// It met the pause that a first attempt has just reported. Counted again, a
 		// pause of a moment could open a quiet caller's breaker.
 		return inconclusive
-	case result.OutOfTime && a.allowed < c.timeouts.attempt && c.policy.lastAnswer.After(a.start):
+	case a.allowed < c.timeouts.attempt && c.policy.lastAnswer.After(a.start):
 		return partialFault
 	default:
 		return fault
@@ -92,7 +101,7 @@ func (c *callInfo) timeoutIsFaultLocked(a *attempt) bool {
 
 // surgedLocked reports whether a surge of calls was sent while the attempt waited.
 func (p *Policy) surgedLocked(a *attempt) bool {
-	usual := float64(p.breaker.recent(a.end).successes) * a.took().Seconds()
+	usual := float64(p.breaker.recent(a.end).peakSuccesses) * a.took().Seconds()
 	return a.serial > 0 && usual > 0 && float64(p.counts.Attempts-a.serial) > minSurge+surgeFactor*usual
 }
 

@@ -356,12 +356,18 @@ func change(before, after bool) int {
 
 // learn takes the evidence from a request that has ended or has responded.
 func (e *Engine) learn(now time.Time, r *Request, outcome Outcome) {
-	if r.route == nil || r.learnt || (r.phase != Running && r.phase != Silent) {
+	if r.route == nil || (r.phase != Running && r.phase != Silent) {
 		return
 	}
 	e.checkLag(now)
-	e.pacer.end(r.route, int(r.weight))
 	held := max(now.Sub(r.started), 0)
+	if r.learnt {
+		rest := max(held-r.beforePause, 0)
+		r.route.busy += rest * time.Duration(r.weight)
+		r.group.tenants.add(r.tenant, float32(rest.Seconds()))
+		return
+	}
+	e.pacer.end(r.route, int(r.weight))
 	r.route.busy += held * time.Duration(r.weight)
 	r.group.tenants.add(r.tenant, float32(r.route.withoutWait(held).Seconds())-r.charged[slots])
 	held = r.ownLatency(held)

@@ -55,10 +55,7 @@ func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late boo
 	inOrder := int(int32(r.sequence-route.ends-1))*few <= route.running() // it overtook few
 	switch {
 	case late && !g.limiter.tight && route.slowerWork(now, latency) && route.waiting == 0:
-		base.scale(route.evidence.alone / base.work())
-		if route.evidence = (evidence{}); route.limited {
-			g.free(route)
-		}
+		g.rebase(route)
 		return false
 	case apart && (!route.limited || !late), heldUp && !late:
 		g.refute(route, true)

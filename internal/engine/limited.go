@@ -40,6 +40,19 @@ func (g *Group) free(r *route) {
 	g.restart(limiter{why: "no route shows a queue"})
 }
 
+// rebase takes a route's slower work for its baseline, and frees it. The larger crowd
+// that it now has is usual, for the other routes too.
+func (g *Group) rebase(r *route) {
+	before := r.baseline.usual()
+	r.baseline.scale(r.evidence.alone / r.baseline.work())
+	for _, other := range g.routes {
+		other.baseline.groupPeers += r.baseline.usual() - before
+	}
+	if r.evidence = (evidence{}); r.limited {
+		g.free(r)
+	}
+}
+
 // restart is set, for when the limited routes have changed and what was measured is void.
 func (g *Group) restart(next limiter) {
 	next.before = figures{}
