@@ -19,6 +19,7 @@ import (
 type batch struct {
 	key    uint64
 	tick   uint32
+	due    time.Time    // the leader's
 	joined atomic.Int32 // the followers, and those who found it full
 
 	decided chan struct{} // is closed once the rest is set
@@ -50,18 +51,20 @@ func batchKey(a *arrival) uint64 {
 }
 
 // join returns a batch to follow, or else a new one to lead and the number of requests
-// that it is likely to have: as many as the last of its kind.
-func (bs *batches) join(key uint64) (b *batch, weight int) {
+// that it is likely to have: as many as the last of its kind. Nobody follows a leader
+// who would wait past their deadline.
+func (bs *batches) join(a *arrival) (b *batch, weight int) {
+	key := batchKey(a)
 	place, size := &bs.newest[key%uint64(len(bs.newest))], bs.size.Load()
 	for {
 		last, tick, weight := place.Load(), bs.tick.Load(), int32(1)
 		if last != nil && last.key == key {
-			if weight = last.joined.Add(1); weight < size && last.tick == tick {
+			if weight = last.joined.Add(1); weight < size && last.tick == tick && (a.class.Dead != engine.None || last.due.Sub(a.due) <= engine.TickEvery) {
 				return last, 0
 			}
 		}
 		if b == nil {
-			b = &batch{key: key, decided: make(chan struct{})}
+			b = &batch{key: key, due: a.due, decided: make(chan struct{})}
 		}
 		if b.tick = tick; place.CompareAndSwap(last, b) {
 			return b, int(min(weight, size))
@@ -72,10 +75,14 @@ func (bs *batches) join(key uint64) (b *batch, weight int) {
 // admitInBatch is the tracked path at rates that the lock could not bear.
 func (c *Controller) admitInBatch(ctx context.Context, g *group, r *Request, a arrival) (Permit, error) {
 	for first := a.now; ; {
-		b, weight := g.batches.join(batchKey(&a))
+		b, weight := g.batches.join(&a)
 		if weight > 0 {
 			a.class.Weight = weight
-			return c.lead(ctx, g, b, &a)
+			p, err := c.lead(ctx, g, b, &a)
+			if err == nil {
+				p.waited += a.now.Sub(first)
+			}
+			return p, err
 		}
 		rec := g.records.Get().(*record)
 		if a.class.Dead == engine.None && !b.isDecided() {

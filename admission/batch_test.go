@@ -49,7 +49,7 @@ func TestFewOfAFloodReachTheEngineAndAllAreCounted(t *testing.T) {
 // leadByHand opens a batch for requests like r, and returns what ends its wait.
 func leadByHand(c *Controller, r Request) (decide func(engine.Reason)) {
 	c.root.batches.size.Store(8)
-	b, _ := c.root.batches.join(batchKey(&arrival{class: r.class(r.kind(), 1, engine.None)}))
+	b, _ := c.root.batches.join(&arrival{class: r.class(r.kind(), 1, engine.None), now: time.Now(), due: r.Deadline})
 	return func(reason engine.Reason) {
 		b.reason, b.cutoff = reason, 7
 		close(b.decided)
@@ -113,4 +113,13 @@ func TestOnlyLikeRequestsFollow(t *testing.T) {
 			synctest.Wait()
 		})
 	}
+}
+
+func TestNobodyFollowsPastTheirDeadline(t *testing.T) {
+	inBubble(t, Config{}, func(t *testing.T, c *Controller) {
+		defer leadByHand(c, Request{Deadline: time.Now().Add(9600 * ms)})(engine.None)
+		p := mustAcquire(t, c, Request{Deadline: time.Now().Add(8600 * ms)})
+		assert.Zero(t, p.Waited())
+		p.Release(Succeeded)
+	})
 }

@@ -122,13 +122,14 @@ func (p *policy) judge(now time.Time, age time.Duration, length int) {
 	events, growth := float64(p.arrived+p.served), float64(p.arrived-p.served)
 	fits := float64(length)*age.Seconds() <= float64(p.served)*p.patience.Seconds()/2
 	losing := float64(p.lost) > toleratedLoss*float64(p.served)
+	brief := age < p.latency*time.Duration(1+p.proven) // a lull is no end to an overload that has proved itself
 	switch {
 	case !p.settled:
 	case growth > 2*math.Sqrt(events) && (p.proven > 0 || losing || !fits): // two standard deviations
 		p.enter(now, Shedding)
 		p.losses, p.proven = enoughLosses(length), min(p.proven+1, maxRetests)
 		return
-	case age < p.latency, length > 0 && (growth > float64(p.lost+minLosses) || events < 4*minEvents):
+	case brief, length > 0 && (growth > float64(p.lost+minLosses) || events < 4*minEvents):
 		return
 	case p.lost == 0 || fits && !losing:
 		p.enter(now, FIFO)

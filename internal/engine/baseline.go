@@ -48,7 +48,10 @@ func (b *baseline) learn(r *Request, latency time.Duration, memory int) {
 	b.seconds.add(latency.Seconds(), memory)
 	b.logarithm.add(math.Log((latency + timerNoise).Seconds()), memory)
 	b.derive()
+	b.learnLoad(r, memory)
+}
 
+func (b *baseline) learnLoad(r *Request, memory int) {
 	load := float64(min(memory, r.samplesIn(loadLatencies)))
 	b.rate += (float64(r.rate) - b.rate) / load
 	b.peers += (float64(r.peers) - b.peers) / load
@@ -108,7 +111,10 @@ func (g *Group) teach(r *Request, latency time.Duration, late bool) {
 	case route.quickRun > few: // it would be taken for spread
 	case early && g.pooled.score < enoughEvidence:
 		base.learn(r, latency, base.samples+1)
-	case g.cpuDelay > 0:
+	case g.cpuDelay > 0: // the latency includes waits for a CPU, which may go on for good
+		if !route.limited && !late {
+			base.learnLoad(r, baselineSamples)
+		}
 	case !route.limited && !suspect:
 		base.learn(r, latency, min(r.samplesIn(baselineLatencies), base.samples+1))
 	case route.limited && !g.limiter.tight && g.held == 0 && g.crowd <= g.limiter.limit:

@@ -100,7 +100,7 @@ func (p *pacer) learn(took, reading time.Duration, cpus int) {
 	case charged == 0 || took >= pause && !p.computesLast:
 		return
 	case p.computesLast && took <= shortRound:
-		p.sink(charged/time.Duration(cpus), few*moment)
+		p.sink(charged/time.Duration(cpus), moment)
 		return
 	case !p.computesLast && used < charged && p.debt > p.repaid:
 		p.sink(charged/time.Duration(cpus), longRound)
@@ -118,6 +118,7 @@ func (p *pacer) learn(took, reading time.Duration, cpus int) {
 			rise = 1 // the time is more likely theirs
 		}
 		r.cost = time.Duration(float64(r.cpuCost()) * min((1+float64(used)/float64(charged))/2, rise))
+		r.cost = min(r.cost, duration(float64(cpus)/max(r.rate(), 1))) // or it could not have been answered so often
 	}
 }
 

@@ -222,6 +222,9 @@ func (e *Engine) refuse(r *Request, reason Reason) {
 	if r.route.refused += uint64(r.weight); r.route.limited && reason == QueueTimeout {
 		r.group.window.shed++
 	}
+	if r.lane != nil || reason == QueueTimeout {
+		r.route.lastLost = e.lastActive
+	}
 	e.pacer.transfers += int(r.weight)
 	if reason == QueueTimeout || reason == QueueFull || reason == CPU || reason == Memory || r.group.standing {
 		r.group.load.offer(r)
@@ -246,7 +249,7 @@ func (e *Engine) Cancel(now time.Time, r *Request, reason Reason) {
 	switch r.phase {
 	case Waiting:
 		if r.Due.IsZero() {
-			r.group.hangUps.left(now, r.entry.Waited(now))
+			r.route.hangUps.left(now, r.entry.Waited(now))
 		}
 		e.drop(now, r, reason)
 	case Running:

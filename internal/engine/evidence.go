@@ -114,7 +114,8 @@ func (g *Group) witness(now time.Time, r *Request, latency time.Duration, inOrde
 func (g *Group) sampleWork(r *Request, latency time.Duration) {
 	route, base, e := r.route, &r.route.baseline, &r.route.evidence
 	usual := min(base.peers, base.usual()+1)
-	if (e.score == 0 && route.lateRun == 0) || float64(r.peers) > usual+math.Sqrt(usual) || exceeds(r.groupPeers, base.groupPeers) {
+	alone := float64(r.peers) <= usual+math.Sqrt(usual) || e.samples == 0 && !exceeds(r.peers, usual) // a rough sample beats none
+	if (e.score == 0 && route.lateRun == 0) || !alone || exceeds(r.groupPeers, base.groupPeers) {
 		return
 	}
 	// In a pool that is not served in order, a request can be unlucky with those that came after it.

@@ -56,7 +56,6 @@ type Group struct {
 	lastShed                                     time.Time     // when a lane last shed or turned round
 	patience, longestWait                        time.Duration // of callers, as last seen; in the limit's lanes now
 	latency                                      time.Duration // the recent mean, of the limited routes if any
-	hangUps                                      hangUps
 	// While nothing ends, passes let so many requests start beyond the limit.
 	passes   int
 	lastPass time.Time
@@ -164,7 +163,7 @@ func (g *Group) leave(r *Request) {
 // answered learns from a request that was answered in time.
 func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enforcing bool) {
 	route := r.route
-	g.hangUps.answered(latency + r.Waited)
+	route.hangUps.answered(latency + r.Waited)
 	g.load.answered += float64(r.weight)
 	if route.limited || g.limiter.state == Open {
 		g.latency += (latency - g.latency) / time.Duration(min(route.baseline.samples+1, latencySamples))
@@ -192,7 +191,7 @@ func (g *Group) timedOut(now time.Time, r *Request, enforcing bool) {
 	if !r.Due.IsZero() {
 		age = min(age, r.Due.Sub(r.started))
 	} else {
-		g.hangUps.left(now, age+r.Waited)
+		route.hangUps.left(now, age+r.Waited)
 	}
 	usual := moment / 2
 	if route.baseline.known() {
@@ -255,18 +254,17 @@ func (g *Group) settled(now time.Time) bool {
 // calm is how long something must not have happened to be over.
 func (g *Group) calm() time.Duration { return max(calm, stallLatencies*g.latency, 2*g.patience) }
 
-func (g *Group) shedLately(now time.Time) bool { return now.Sub(g.lastShed) < 2*g.calm() }
-
 // recall takes note of a lane's mode. When one has turned round, the callers'
-// patience is known, and for a while no lane needs losses of its own to follow.
-// One that has just turned back gets time to serve its old waiters.
+// patience is known, and for a while no lane of the same routes needs losses of its
+// own to follow. One that has just turned back gets time to serve its old waiters.
 func (g *Group) recall(now time.Time, l *lane) {
-	waited, recent := l.queue.LongestWait(now), g.shedLately(now)
+	waited, recent := l.queue.LongestWait(now), now.Sub(g.lastShed) < 2*g.calm()
 	switch {
 	case l.queue.Mode() == lifo.Shedding && l.rank.kind() != Retry && g.catchingUp():
 		l.queue.Retest(now)
 	case g.flooded: // the waits in the sockets are unknown
-	case !l.queue.Standing() && recent && waited > g.patience*2/3 && now.Sub(l.stood) > g.patience/3:
+	case !l.queue.Standing() && recent && waited > g.patience*2/3 && now.Sub(l.stood) > g.patience/3 &&
+		now.Sub(l.queue.Oldest().Value.route.lastLost) < 2*g.calm():
 		l.queue.Stand(now, g.patience)
 	case l.rank.kind() == Retry: // a retry or hedge may have had only a part of its caller's time
 	case l.queue.Mode() == lifo.Shedding || (l.queue.Standing() && !recent):

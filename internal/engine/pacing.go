@@ -116,7 +116,13 @@ func (p *pacer) allows(now time.Time, r *route, cpus int) bool {
 	case p.emptyRounds > 0:
 		return false
 	case r.long() && !p.computesLast:
-		computing := p.busy > p.usual+timeSlice && now.Sub(r.lastStart) < maxStep*max(r.baseline.mean, r.recent, r.unknown())
+		// If they mostly wait, other work may have made them look long.
+		// They then stand back sooner, and the background gets measured.
+		excess := timeSlice
+		if max(r.recent, r.unknown()) > 2*few*r.cpuCost() {
+			excess = shortRound
+		}
+		computing := p.busy > p.usual+excess && now.Sub(r.lastStart) < maxStep*max(r.baseline.mean, r.recent, r.unknown())
 		return p.longStarts < cpus && !computing
 	default:
 		return p.hasBudget(cpus)
@@ -159,7 +165,8 @@ func (p *pacer) beginRound(now time.Time, cpus int) {
 	if p.polling {
 		return
 	}
-	p.debt = max(p.debt, 0) + p.spent - p.repaid - min(now.Sub(p.began), moment)*time.Duration(cpus)
+	passed := min(max(now.Sub(p.began), time.Microsecond), moment) // a clock that stands still must not keep a debt for ever
+	p.debt = max(p.debt, 0) + p.spent - p.repaid - passed*time.Duration(cpus)
 	if p.repaid = 0; p.computesLast {
 		p.debt = max(p.debt, p.debt*(few-1)/few) // a long round earns less than its length, so that a backlog dies away
 	} else {

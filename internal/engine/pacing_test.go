@@ -26,3 +26,13 @@ func TestIdleRoundsDoNotLetTheWholeQueueIn(t *testing.T) {
 	assert.Less(t, startsIn(10*time.Millisecond, false), 20)
 	assert.GreaterOrEqual(t, startsIn(10*time.Millisecond, true), 1000, "answers show that the requests are cheap")
 }
+
+func TestDebtRunsOutOnAClockThatStandsStill(t *testing.T) {
+	now := time.Unix(0, 0)
+	p := pacer{on: true, began: now, debt: 5 * time.Millisecond}
+	assert.False(t, p.hasBudget(1))
+	for range 10_000 {
+		p.beginRound(now, 1)
+	}
+	assert.True(t, p.hasBudget(1))
+}

@@ -2,7 +2,7 @@ package engine
 
 import "time"
 
-// hangUps learns how long callers who send no deadline wait, from the ages at which
+// hangUps learns how long a route's callers who send no deadline wait, from the ages at which
 // they leave. A request that outlives that age refutes it, so impatient callers do
 // not speak for patient ones.
 type hangUps struct {
@@ -32,19 +32,10 @@ func (h *hangUps) answered(age time.Duration) {
 
 func (h *hangUps) known() bool { return h.count > 1 }
 
-// timeLeft returns how much longer a waiter's caller stays, if that is known. To drop
-// waiters hides those who would have stayed, so only an overload justifies a guess.
-func (r *Request) timeLeft(now time.Time) (left time.Duration, known bool) {
-	if h := &r.group.hangUps; r.Due.IsZero() {
-		return h.age - r.entry.Waited(now), h.known() && r.group.shedLately(now)
-	}
-	return r.Due.Sub(now), true
-}
-
 // urgency is the inverse of the seconds that a started request's caller waits in
 // all, or 0 if that is not known.
 func (r *Request) urgency() float64 {
-	switch h := &r.group.hangUps; {
+	switch h := &r.route.hangUps; {
 	case !r.Due.IsZero():
 		return 1 / max(r.Due.Sub(r.started)+r.Waited, timerNoise).Seconds()
 	case h.known():

@@ -265,12 +265,11 @@ func (e *Engine) overdue(now time.Time, r *Request) Reason {
 	if !e.enforcing() || r.lane.rank.kind() == Consumer {
 		return None
 	}
-	waited := r.entry.Waited(now)
-	left, known := r.timeLeft(now)
+	left, waited := r.Due.Sub(now), r.entry.Waited(now)
 	switch reason := r.verdict(now); {
 	case reason != None:
 		return reason
-	case known && left < min(r.route.expects(r.group.crowd), waited):
+	case !r.Due.IsZero() && left < min(r.route.expects(r.group.crowd), waited):
 		return QueueTimeout // the wait has taken the time that it needed
 	case waited > e.patience(r.lane) && (!e.pacer.on || !e.sheds(r.lane)):
 		return QueueTimeout // but a paced waiter had to sit out a round, and the CPU would idle

@@ -27,6 +27,9 @@ type route struct {
 	atWork       int32  // its running requests, with those that they stand for
 	waiting      int    // its requests in the queue
 
+	hangUps  hangUps
+	lastLost time.Time // when a request was last lost in the queue
+
 	evidence evidence
 	// The number of its last answers that were all late, and all far quicker than usual.
 	lateRun, quickRun int

@@ -1,0 +1,52 @@
+//go:build !race
+
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/headgate-go/headgate/priority"
+)
+
+// pulses is high for the first part of each period but the first, and low otherwise.
+func pulses(low, high float64, period, part time.Duration) Schedule {
+	return func(at time.Duration) float64 {
+		if at > period && at%period < part {
+			return high
+		}
+		return low
+	}
+}
+
+// In each of these the rounds are long, and the first route's own work is not the cause.
+func TestOtherWorkOnTheCPULosesNoRequest(t *testing.T) {
+	for name, s := range map[string]Scenario{
+		"busy goroutines from the start": {Hogs: 2, Flows: []Flow{
+			{Route: "a", Rate: Steady(1000), Compute: ms / 10, Service: Fixed(300 * ms), Timeout: 2 * second},
+		}},
+		"busy goroutines, and a dependency that slows": {Hogs: 2, Flows: []Flow{
+			{Route: "a", Rate: Steady(1500), Compute: ms / 5, Service: Fixed(10 * ms).Times(Steady(1).Then(3*second, 30)), Timeout: 2 * second},
+		}},
+		"a CPU that is throttled now and then": {Speed: pulses(1, 0.1, second, 200*ms), Flows: []Flow{
+			{Route: "a", Rate: Steady(1500), Compute: ms / 2, ComputesLast: true, Service: Fixed(100 * ms), Timeout: second},
+		}},
+		"rare long requests under the same name": {Flows: []Flow{
+			{Rate: Steady(1500), Compute: ms / 10, Service: Fixed(20 * ms), Timeout: second},
+			{Rate: Steady(6), Compute: 150 * ms, Timeout: 5 * second},
+		}},
+		"bursts that lose another route's impatient callers": {Flows: []Flow{
+			{Route: "sync", Rate: pulses(200, 6000, 4*second, 300*ms), Compute: ms, Timeout: 30 * second, Untold: true},
+			{Route: "page", Rate: Steady(30), Compute: ms, Timeout: 100 * ms, Untold: true},
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s.Duration, s.CPUs, s.Remote = 10*second, 2, true
+			for i := range s.Flows {
+				s.Flows[i].Level = Only(priority.Normal)
+			}
+			unharmed(t, 4, s)
+		})
+	}
+}
