@@ -128,6 +128,9 @@ func (l limiter) search(f figures) (next limiter, used bool) {
 // have shown how slow the work is, that there is simply more of the same work, or
 // that callers have no time left for a higher limit.
 func (l limiter) blameless(f figures) bool {
+	if c := compare(f, l.before); l.state == Lowering && c.surely() && c.steep() {
+		return false // the lower limit has cost throughput in proportion
+	}
 	queued := !f.slack && !l.steep && f.slowdown() > l.slower*(1+tolerance)
 	failed := l.probes > 0 || (l.state == Raising && maxStep*f.ended >= l.limit && compare(l.before, f).gain < 0)
 	busier := l.slower < probe && f.throughput > l.usual*(1+f.noise)

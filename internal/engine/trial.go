@@ -85,12 +85,9 @@ func (l limiter) afterRaising(f figures) (limiter, bool) {
 	steep := c.steep()
 	switch {
 	case !steep && l.tight && l.goal > 0 && f.throughput*(1+worthwhile+f.noise) >= l.goal && (f.demand == losses || !f.backlog):
-		// A lower limit has just failed, so the next probe goes up: soon if it is the first.
-		next := l.back(float64(l.limit), "throughput is back")
-		if next.before, next.probes = f, max(next.probes&^1, few); l.probes < few {
-			next.rest = firstRest
-		}
-		return next, true
+		// A lower limit has just failed, so the next probe goes up, and later ones are rare.
+		l.before, l.rest, l.probes = f, firstRest, 4
+		return l.settle(float64(l.limit), "throughput is back"), true
 	case gained:
 		return l.climb(f, steep), true
 	case f.slack: // there was no more to do; the trial goes on when there is
