@@ -108,6 +108,9 @@ func (l limiter) search(f figures) (next limiter, used bool) {
 	case l.untried() && half && f.binding && f.backlog && l.slower > probe && f.slowdown()*(1+f.noise) < l.slower*headroom:
 		l.before = f // the crowd is no slower than work that met none, which is all that a trial could show
 		return l.climb(f, true), true
+	case l.state == Cautious && half && f.backlog && l.outdated(f):
+		l.probes, l.proven = 0, false
+		return l.try(f, float64(l.limit)*maxStep*probe, "the work is still slowing"), true
 	case !l.tight && f.demand == losses && l.blameless(f):
 		return l.tighten(f), true
 	case l.state == Cautious && half && l.wanted(f) > float64(l.limit)*(1+tolerance+(1+chance)*f.noise):
@@ -121,6 +124,13 @@ func (l limiter) search(f figures) (next limiter, used bool) {
 	default:
 		return l.hold(f)
 	}
+}
+
+// outdated reports whether throughput has fallen since a trial failed, by more than the
+// crowd has. The work was then slowing during the trial, which therefore showed nothing.
+func (l limiter) outdated(f figures) bool {
+	c := compare(f, l.before)
+	return l.probes > 0 && c.gain > c.doubt+max(c.step, 0)+tolerance
 }
 
 // blameless reports whether losses are the server's doing, and not a cautious limit's.
