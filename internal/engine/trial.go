@@ -86,8 +86,8 @@ func (l limiter) afterRaising(f figures) (limiter, bool) {
 	switch {
 	case !steep && l.tight && l.goal > 0 && f.throughput*(1+worthwhile+f.noise) >= l.goal && (f.demand == losses || !f.backlog):
 		// A lower limit has just failed, so the next probe goes up, and later ones are rare.
-		// It comes soon, unless one has been made and the noise is too small to hide a gain.
-		if l.before = f; l.probes >= few && f.noise < worthwhile {
+		// It comes soon, unless one has been made and the CPU is full, which a higher limit cannot help.
+		if l.before = f; l.probes >= few && f.paced {
 			l.probes |= 1
 			return l.back(float64(l.limit), "throughput is back"), true
 		}

@@ -109,6 +109,8 @@ type figures struct {
 	// backlog says that enough requests waited to fill a higher limit, binding that the
 	// limit was what set the crowd, and slack that it was the demand.
 	backlog, binding, slack bool
+	// paced says that requests were waiting for a CPU.
+	paced bool
 	demand
 }
 
@@ -205,6 +207,7 @@ func (g *Group) conclude(now time.Time, enforcing bool) {
 		return
 	}
 	f := g.figures(now)
+	f.paced = g.cpuDelay > 0
 	if next, used := g.limiter.step(f); used {
 		g.measured = f
 		g.set(next)
