@@ -64,16 +64,33 @@ func (g *Group) restart(next limiter) {
 // It is at least twice what their throughput needs at the baseline, and above the
 // crowd that they usually have.
 func (g *Group) firstLimit(why string) limiter {
-	usual, slower, throughput, peers := math.SmallestNonzeroFloat32, 0.0, 0.0, 0.0
-	for _, r := range g.routes {
-		if !r.limited {
-			continue
-		}
+	b, throughput, peers := g.belief(), 0.0, 0.0
+	for r := range g.limitedRoutes {
 		base, e := &r.baseline, &r.evidence
-		usual, slower, peers = usual+base.usual(), slower+base.rate*max(e.latency, base.work()), peers+base.peers
 		throughput += max(r.rate()*base.work(), e.done/max(e.seconds, math.SmallestNonzeroFloat32))
+		peers += base.peers
 	}
-	return impose(usual, max(slower/usual, 1), max(maxStep*max(usual, throughput, 1), headroom*peers), why)
+	return impose(b, max(maxStep*max(b.usual, throughput, 1), headroom*peers), why)
+}
+
+// belief sums up what the limited routes' evidence says of their work.
+func (g *Group) belief() belief {
+	usual, slower, atMost := math.SmallestNonzeroFloat32, 0.0, 0.0
+	for r := range g.limitedRoutes {
+		base, e := &r.baseline, &r.evidence
+		usual += base.usual()
+		slower += base.rate * max(e.latency, base.work())
+		atMost += base.rate * max(e.alone, base.work()) * (1 + chance*base.deviation.Seconds()/base.work())
+	}
+	return belief{usual: usual, slower: max(slower/usual, 1), atMost: atMost / usual}
+}
+
+func (g *Group) limitedRoutes(yield func(*route) bool) {
+	for _, r := range g.routes {
+		if r.limited && !yield(r) {
+			return
+		}
+	}
 }
 
 // restrain limits consumers as soon as they form a crowd. They take work as fast
@@ -101,12 +118,9 @@ func (g *Group) brace(now time.Time, pause time.Duration) {
 
 // survey sums up the limited routes, for the answers until the next tick.
 func (g *Group) survey() {
-	usual := math.SmallestNonzeroFloat32
 	g.slowest, g.dearest = [2]*route{}, 0
-	for _, r := range g.routes {
-		if r.limited {
-			usual, g.dearest = usual+r.baseline.usual(), max(g.dearest, r.baseline.mean+r.baseline.deviation)
-		}
+	for r := range g.limitedRoutes {
+		g.dearest = max(g.dearest, r.baseline.mean+r.baseline.deviation)
 		if delay := r.sureDelay(); delay > g.slowest[0].sureDelay() {
 			g.slowest = [2]*route{r, g.slowest[0]}
 		} else if delay > g.slowest[1].sureDelay() {
@@ -114,7 +128,8 @@ func (g *Group) survey() {
 		}
 	}
 	if !g.limiter.tight {
-		g.limiter.usual = usual
+		b := g.belief()
+		g.limiter.usual, g.limiter.atMost = b.usual, b.atMost
 	}
 }
 
@@ -130,18 +145,14 @@ func (g *Group) reviewLimit(now time.Time) {
 	stall := max(stallLatencies*max(g.latency, g.dearest), moment)
 	switch quiet, unused := now.Sub(g.lastAnswer), now.Sub(g.lastWait) > g.calm(); {
 	case unused && (g.crowd == 0 && quiet > g.calm() || g.routes[consumerRoute].limited):
-		for _, r := range g.routes {
-			if r.limited {
-				g.free(r)
-			}
+		for r := range g.limitedRoutes {
+			g.free(r)
 		}
 	case unused && g.limiter.state != Cautious && !g.limiter.tight:
 		g.set(g.limiter.settle(g.limiter.safe(), "the limit is above the demand"))
 	case g.limiter.tight && now.Sub(g.lastOverload) > g.calm():
-		for _, r := range g.routes {
-			if r.limited {
-				r.evidence.score = 2 * enoughEvidence
-			}
+		for r := range g.limitedRoutes {
+			r.evidence.score = 2 * enoughEvidence
 		}
 		g.set(g.limiter.relax())
 	case g.held > 0 && now.Sub(g.lastPass) > max(stall, quiet/few) && quiet > stall:

@@ -34,11 +34,8 @@ type limiter struct {
 	// tight is set once losses have started the search for the knee, and failing
 	// while nearly all requests time out.
 	tight, failing bool
-	// usual is the throughput before the trouble began.
-	usual float64
-	// slower is how many times slower the work is believed to have become, and
-	// proven says that a trial has shown it.
-	slower float64
+	belief
+	// proven says that a trial has shown how much slower the work is.
 	proven bool
 	// least is the lowest slowdown since the trouble began, or 0.
 	least float64
@@ -51,21 +48,41 @@ type limiter struct {
 	goal float64
 	// steep is set while throughput rises in proportion to the limit.
 	steep bool
-	// rest is the number of windows until the next probe, and probes the number
-	// that have changed nothing. Even ones go up, and odd ones down.
-	rest, probes int
+	schedule
+}
+
+// belief is what is thought of the limited routes' work.
+type belief struct {
+	// usual is the throughput before the trouble began.
+	usual float64
+	// slower is how many times slower the work has become. The answers that met no
+	// crowd are few, so atMost is the highest figure that they leave open.
+	slower, atMost float64
+}
+
+// schedule says when the next probe is due.
+type schedule struct {
+	rest     int  // windows until then
+	failures int  // trials in a row that have changed nothing
+	down     bool // it tries a lower limit
+}
+
+// putOff follows a trial that has changed nothing. The next goes the other way,
+// after twice as long a rest.
+func (s schedule) putOff() schedule {
+	return schedule{rest: firstRest << min(s.failures+1, maxDoublings), failures: s.failures + 1, down: !s.down}
 }
 
 // impose returns the first limit. It keeps up the usual throughput although the
 // work has become slower, and is at least the given crowd.
-func impose(usual, slower, crowd float64, why string) limiter {
-	needed := max(headroom*usual*slower, crowd)
-	return limiter{usual: usual, slower: slower}.settle(math.Ceil(needed+math.Sqrt(needed)), why)
+func impose(b belief, crowd float64, why string) limiter {
+	needed := max(headroom*b.usual*b.slower, crowd)
+	return limiter{belief: b}.settle(math.Ceil(needed+math.Sqrt(needed)), why)
 }
 
 // relax returns to a cautious limit when the overload is over.
 func (l limiter) relax() limiter {
-	return limiter{usual: l.usual, slower: l.slower}.settle(l.safe()*maxStep, "nothing is being lost")
+	return limiter{belief: l.belief}.settle(l.safe()*maxStep, "nothing is being lost")
 }
 
 // fail answers timeouts. Either the limit is far too high, or the dependency is
@@ -82,7 +99,7 @@ func (l limiter) recover() limiter {
 }
 
 // untried reports whether the limit rests on the first evidence alone.
-func (l limiter) untried() bool { return l.state == Cautious && l.probes == 0 && !l.proven }
+func (l limiter) untried() bool { return l.state == Cautious && l.failures == 0 && !l.proven }
 
 // step returns the limiter's next state, given the present window. It reports
 // whether the window is used up; if not, it is to grow and be shown again.
@@ -108,10 +125,7 @@ func (l limiter) search(f figures) (next limiter, used bool) {
 	case l.untried() && half && f.binding && f.backlog && l.slower > probe && f.slowdown()*(1+f.noise) < l.slower*headroom:
 		l.before = f // the crowd is no slower than work that met none, which is all that a trial could show
 		return l.climb(f, true), true
-	case l.state == Cautious && half && f.backlog && l.outdated(f):
-		l.probes, l.proven = 0, false
-		return l.try(f, float64(l.limit)*maxStep*probe, "the work is still slowing"), true
-	case !l.tight && f.demand == losses && l.blameless(f):
+	case !l.tight && l.state != Lowering && f.demand == losses && l.blameless(f):
 		return l.tighten(f), true
 	case l.state == Cautious && half && l.wanted(f) > float64(l.limit)*(1+tolerance+(1+chance)*f.noise):
 		return l.settle(l.wanted(f)/(1+chance*f.noise), "throughput has risen"), true
@@ -126,31 +140,18 @@ func (l limiter) search(f figures) (next limiter, used bool) {
 	}
 }
 
-// outdated reports whether throughput has fallen since a trial failed, by more than the
-// crowd has. The work was then slowing during the trial, which therefore showed nothing.
-func (l limiter) outdated(f figures) bool {
-	c := compare(f, l.before)
-	return l.probes > 0 && c.gain > c.doubt+max(c.step, 0)+tolerance
-}
-
 // blameless reports whether losses are the server's doing, and not a cautious limit's.
-// There must be a sign of a queue behind the handler. Then it is enough that trials
-// have shown how slow the work is, that there is simply more of the same work, or
-// that callers have no time left for a higher limit.
+// There must be a sign of a queue behind the handler, which a trial has confirmed
+// or which is too plain to need one.
 func (l limiter) blameless(f figures) bool {
-	if c := compare(f, l.before); l.state == Lowering && c.surely() && c.steep() {
-		return false // the lower limit has cost throughput in proportion
-	}
 	queued := !f.slack && !l.steep && f.slowdown() > l.slower*(1+tolerance)
-	failed := l.probes > 0 || (l.state == Raising && maxStep*f.ended >= l.limit && compare(l.before, f).gain < 0)
-	busier := l.slower < probe && f.throughput > l.usual*(1+f.noise)
-	return queued && (failed || l.proven || busier || f.pressed() || f.swamped())
+	return queued && (l.failures > 0 || f.slowdown() > headroom*l.atMost)
 }
 
 // tighten tries the estimate of the knee. One far below the usual crowd rests on a
 // wrong belief, and calls for a small step unless there is nothing to lose.
 func (l limiter) tighten(f figures) limiter {
-	l.tight, l.rest, l.probes = true, firstRest, 0
+	l.tight, l.schedule = true, schedule{rest: firstRest}
 	l = l.full(f)
 	why := fmt.Sprintf("demand outruns the limit, at %.1f times the baseline latency", f.slowdown())
 	wanted := max(l.wanted(f)/(1-f.timedOut), l.floor(f))
@@ -204,15 +205,20 @@ func (l limiter) hold(f figures) (limiter, bool) {
 		return l, true
 	}
 	precise := f.precise()
-	if c := compare(f, l.before); math.Abs(c.step) < tolerance && math.Abs(c.gain) < tolerance+c.doubt {
+	switch c := compare(f, l.before); {
+	case math.Abs(c.step) < tolerance && math.Abs(c.gain) < tolerance+c.doubt:
 		f = f.with(l.before)
+	case l.tight && c.gain > 0 && c.low <= c.high+1-failing:
+		// A fall has to show twice. Any limit would pass a trial against a window that was low by chance.
+		l.before = f
+		return l, true
 	}
 	limit, due := float64(l.limit), f.backlog && l.rest <= 0
 	wanted := max(l.wanted(f), min(l.floor(f), limit)*(1-f.timedOut))
 	switch {
-	case !l.tight && due && l.probes%2 == 0 && (f.noise <= tolerance || f.throughput < l.usual*(1+f.noise)):
+	case !l.tight && due && !l.down && (f.noise <= tolerance || f.throughput < l.usual*(1+f.noise)):
 		return l.try(f, max(limit*f.step(), min(wanted, limit*maxStep)), "requests are waiting"), true
-	case f.demand > absorbed && (l.tight || l.probes > 0) && wanted*(1+f.noise+tolerance) < min(f.crowd, limit):
+	case f.demand > absorbed && (l.tight || l.failures > 0) && wanted*(1+f.noise+tolerance) < min(f.crowd, limit):
 		return l.try(f, max(wanted, f.crowd/maxStep), fmt.Sprintf("latency is %.1f times the baseline", f.slowdown())), true
 	case !precise:
 		return l, false
@@ -227,10 +233,10 @@ func (l limiter) hold(f figures) (limiter, bool) {
 func (l limiter) probe(f figures) limiter {
 	limit, least := float64(l.limit), max(f.throughput/headroom, l.usual, minLimit)*l.margin()/headroom
 	switch {
-	case l.probes%2 == 1 && f.demand > absorbed && limit/f.step() >= least:
+	case l.down && f.demand > absorbed && limit/f.step() >= least:
 		return l.try(f, limit/f.step(), "a lower limit may do")
 	case f.pressed() && f.throughput > l.usual:
-		l.probes, l.before = l.probes+1, f
+		l.failures, l.down, l.before = l.failures+1, !l.down, f
 		return l
 	default:
 		return l.try(f, limit*f.step(), "a higher limit may do more")

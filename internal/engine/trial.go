@@ -38,7 +38,7 @@ func (c comparison) overshot() bool {
 func (c comparison) verdict(f figures) (gained, ended bool) {
 	if f.precise() {
 		futile := c.low > 1-failing && c.high < c.low+1-failing
-		return futile && c.gain > 0 || c.gain > min(c.doubt, max(c.doubt, c.step)/2), true
+		return futile && c.gain > 0 || c.gain > min(c.doubt, max(c.step, math.Log(probe))/2), true
 	}
 	return c.surely(), math.Abs(c.gain) > c.doubt
 }
@@ -72,10 +72,9 @@ func (l limiter) safe() float64 {
 
 func (l limiter) halfway() int { return int(math.Sqrt(float64(l.kept) * float64(l.limit))) }
 
-// back ends a trial that gained nothing, and puts off the next probe for twice as long each time.
+// back ends a trial that gained nothing.
 func (l limiter) back(limit float64, why string) limiter {
-	l.probes++
-	l.rest = firstRest << min(l.probes, maxDoublings)
+	l.schedule = l.putOff()
 	return l.settle(limit, why)
 }
 
@@ -85,19 +84,14 @@ func (l limiter) afterRaising(f figures) (limiter, bool) {
 	steep := c.steep()
 	switch {
 	case !steep && l.tight && l.goal > 0 && f.throughput*(1+worthwhile+f.noise) >= l.goal && (f.demand == losses || !f.backlog):
-		// A lower limit has just failed, so the next probe goes up, and later ones are rare.
-		// It comes soon, unless one has been made and the CPU is full, which a higher limit cannot help.
-		if l.before = f; l.probes >= few && f.paced {
-			l.probes |= 1
-			return l.back(float64(l.limit), "throughput is back"), true
-		}
-		l.rest, l.probes = firstRest, few
+		// A lower limit has just failed, so the next probe goes up soon, and later ones are rare.
+		l.before, l.schedule = f, schedule{rest: firstRest, failures: max(l.failures, few)}
 		return l.settle(float64(l.limit), "throughput is back"), true
 	case gained:
 		return l.climb(f, steep), true
 	case f.slack: // there was no more to do; the trial goes on when there is
 		return l, true
-	case !l.tight && c.gain+c.doubt > c.step && c.step < math.Log(maxStep*probe) && (ended || f.noise < l.before.noise/maxStep):
+	case !l.tight && c.gain+c.doubt > c.step && c.step < math.Log(maxStep*probe) && (ended || f.outweighs(l.before)):
 		// The noise hides what so small a step does, so the same trial goes further.
 		next := l.try(l.before, float64(l.limit)*maxStep, "throughput may rise with the limit")
 		next.kept = l.kept
@@ -111,7 +105,7 @@ func (l limiter) afterRaising(f figures) (limiter, bool) {
 
 // climb follows a gain: the lower limit met no queue, so its slowdown was the work's own.
 func (l limiter) climb(f figures, steep bool) limiter {
-	l.slower, l.proven, l.probes, l.rest = max(l.slower, l.before.slowdown()/(1+l.before.noise)), true, 0, 0
+	l.slower, l.proven, l.schedule = max(l.slower, l.before.slowdown()/(1+l.before.noise)), true, schedule{}
 	if !f.backlog {
 		l.before = f
 		return l.settle(float64(l.limit), "the limit is above the demand")
@@ -140,7 +134,7 @@ func (l limiter) retreat(f figures, c comparison) limiter {
 	l.before.crowd = float64(l.kept)
 	l.slower = max(min(l.slower, l.before.slowdown()/l.margin()), 1)
 	next := l.back(min(max(float64(l.kept), l.wanted(l.before)), float64(l.limit)), "throughput did not rise with the limit")
-	if !l.tight && float64(next.limit)*headroom < f.crowd {
+	if !l.tight && float64(next.limit) < f.crowd {
 		// The work may have been slowing meanwhile, so the way down is a trial too.
 		next.state, next.before, next.kept = Lowering, f, l.limit
 	}
@@ -148,11 +142,12 @@ func (l limiter) retreat(f figures, c comparison) limiter {
 }
 
 func (l limiter) afterLowering(f figures) (limiter, bool) {
-	switch lost, _ := compare(f, l.before).verdict(f); {
-	case lost:
+	c := compare(f, l.before)
+	switch lost, _ := c.verdict(f); {
+	case lost, f.outweighs(l.before) && c.gain > c.step/2:
 		// The lower limit met no queue, so its slowdown is the work's own.
 		if l.slower, l.proven = f.slowdown(), true; !l.tight {
-			l.probes = 0
+			l.failures, l.down = 0, false
 		}
 		knee := min(math.Ceil(l.margin()*l.slower*l.before.throughput), max(l.before.crowd, f.crowd*probe))
 		next := l.try(f, max(knee, float64(l.limit+1)), "throughput fell with the limit")
@@ -162,6 +157,9 @@ func (l limiter) afterLowering(f figures) (limiter, bool) {
 		return l, false
 	default:
 		l.proven = l.proven && l.wanted(f) < headroom*f.crowd // or the belief has been refuted
+		if l.tight { // a wrong step down must soon be found out
+			l.schedule = schedule{rest: firstRest}
+		}
 		// What the higher limit did still counts, or small steps could each lose a little.
 		l.slower, l.before = max(min(l.slower, f.slowdown()/l.margin()), 1), f.with(l.before)
 		return l.full(f).settle(float64(l.limit), "throughput did not fall with the limit").hold(f)

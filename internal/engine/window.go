@@ -109,8 +109,6 @@ type figures struct {
 	// backlog says that enough requests waited to fill a higher limit, binding that the
 	// limit was what set the crowd, and slack that it was the demand.
 	backlog, binding, slack bool
-	// paced says that requests were waiting for a CPU.
-	paced bool
 	demand
 }
 
@@ -128,6 +126,9 @@ func (f figures) slowdown() float64 { return f.crowd / f.throughput }
 
 // precise reports whether more requests would add little.
 func (f figures) precise() bool { return f.noise <= precision || f.ended >= maxWindow }
+
+// outweighs reports whether more requests would add little to a comparison with a noisier window.
+func (f figures) outweighs(other figures) bool { return f.noise*probe < other.noise }
 
 // pressed reports whether callers have too little time left for a higher limit.
 func (f figures) pressed() bool { return maxStep*f.slowdown() > f.patience }
@@ -162,8 +163,8 @@ func (g *Group) figures(now time.Time) figures {
 	// Every slot has to be heard, since requests that start together are alike,
 	// and so has each route that holds a fair part of them.
 	f.whole = f.ended >= limit
-	for _, r := range g.routes {
-		f.whole = f.whole && (!r.limited || r.running()*few < g.crowd || now.Sub(w.opened) >= r.recent)
+	for r := range g.limitedRoutes {
+		f.whole = f.whole && (r.running()*few < g.crowd || now.Sub(w.opened) >= r.recent)
 	}
 	if f.noise = w.noise(f); !f.whole {
 		f.noise = max(f.noise, tolerance/chance)
@@ -199,15 +200,14 @@ func (g *Group) noteBacklog(waiters int) {
 // conclude shows the limiter the window, each time that it has grown enough.
 func (g *Group) conclude(now time.Time, enforcing bool) {
 	w := &g.window
-	if w.ended%minWindow != 0 {
-		return
+	if w.ended%minWindow != 0 || w.timeouts > 0 && now.Sub(w.opened) < TickEvery {
+		return // each tick finds a clump of timeouts
 	}
 	if g.noteBacklog(g.held); !enforcing {
 		g.set(g.limiter)
 		return
 	}
 	f := g.figures(now)
-	f.paced = g.cpuDelay > 0
 	if next, used := g.limiter.step(f); used {
 		g.measured = f
 		g.set(next)

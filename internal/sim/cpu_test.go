@@ -15,7 +15,7 @@ import (
 // computing returns a scenario whose handler computes, at a share of what the CPUs can do.
 func computing(cpus int, compute time.Duration, load Schedule, duration time.Duration) (s Scenario, capacity float64) {
 	capacity = float64(cpus) / (compute + readCost + answerCost).Seconds()
-	return Scenario{Duration: duration, CPUs: cpus, Flows: []Flow{{
+	return Scenario{Seed: *first, Duration: duration, CPUs: cpus, Flows: []Flow{{
 		Route: "work", Compute: compute, Timeout: max(250*ms, 20*compute),
 		Rate: func(at time.Duration) float64 { return load(at) * capacity },
 	}}}, capacity
@@ -142,7 +142,7 @@ func TestDearRouteOnTheCPU(t *testing.T) {
 		t.Run(fmt.Sprint(cpus), func(t *testing.T) {
 			t.Parallel()
 			n, normal := float64(cpus), Only(priority.Normal)
-			rare := Scenario{Duration: 20 * second, CPUs: cpus, Flows: []Flow{
+			rare := Scenario{Seed: *first, Duration: 20 * second, CPUs: cpus, Flows: []Flow{
 				{Route: "wait", Rate: Steady(300 * n), Service: Fixed(50 * ms), Aside: true, Level: normal, Timeout: 10 * second, Untold: true},
 				{Route: "login", Rate: Steady(1.5 * n), Compute: 250 * ms, Level: normal, Timeout: 10 * second, Untold: true},
 			}}
@@ -151,7 +151,7 @@ func TestDearRouteOnTheCPU(t *testing.T) {
 			assert.InDelta(t, 1, r.Success(), 0, r)
 			assert.Less(t, r.P99(), 2*bare(rare).P99(), r)
 
-			flood := Scenario{Duration: 10 * second, CPUs: cpus, Flows: []Flow{
+			flood := Scenario{Seed: *first, Duration: 10 * second, CPUs: cpus, Flows: []Flow{
 				{Route: "cheap", Rate: Steady(300 * n), Compute: ms / 10, Level: normal, Timeout: second, Untold: true},
 				{Route: "dear", Rate: Steady(10*n).Then(2*second, 70*n), Compute: 40 * ms, Level: normal, Timeout: second, Untold: true},
 			}}
@@ -205,7 +205,7 @@ func TestRecoveryAfterTheCPUIsCut(t *testing.T) {
 
 func TestBurstOfCheapWaitsIsNotSpreadOut(t *testing.T) {
 	for _, wait := range []time.Duration{50 * ms, second} {
-		s := Scenario{Duration: 4 * second, CPUs: 1, Flows: []Flow{{
+		s := Scenario{Seed: *first, Duration: 4 * second, CPUs: 1, Flows: []Flow{{
 			Route: "wait", Rate: Steady(10).Then(2*second, 30_000).Then(2100*ms, 10), Level: Only(priority.Normal),
 			Compute: ms / 50, Service: Fixed(wait), Timeout: 10 * second, Untold: true,
 		}}}

@@ -40,7 +40,7 @@ func (s server) capacity() float64 { return float64(s.workers) / s.mean.Seconds(
 
 // under returns a scenario whose load is a share of the capacity.
 func (s server) under(load Schedule, duration time.Duration) Scenario {
-	return Scenario{Duration: duration, Backend: Backend{Workers: s.workers}, Flows: []Flow{{
+	return Scenario{Seed: *first, Duration: duration, Backend: Backend{Workers: s.workers}, Flows: []Flow{{
 		Route:   "work",
 		Rate:    func(at time.Duration) float64 { return load(at) * s.capacity() },
 		Service: s.service(s.mean),
@@ -52,7 +52,7 @@ func (s server) under(load Schedule, duration time.Duration) Scenario {
 // callers' deadlines and with handlers that do not.
 func forSeeds(t *testing.T, seeds uint64, s Scenario, check func(t *testing.T, r Result)) {
 	t.Helper()
-	for s.Seed = range seeds {
+	for s.Seed = *first; s.Seed < *first+seeds; s.Seed++ {
 		s.Heedful = s.Seed%2 == 1
 		t.Run(fmt.Sprint("seed ", s.Seed), func(t *testing.T) {
 			r := Run(traced(s))
@@ -143,7 +143,7 @@ func TestTenServersRefuseNothingInAnHourAtSeventyPercent(t *testing.T) {
 		t.Run(s.String(), func(t *testing.T) {
 			t.Parallel()
 			scenario := s.under(Steady(0.7), time.Hour)
-			scenario.Seed = uint64(i)
+			scenario.Seed += uint64(i)
 			assert.InDelta(t, 1, Run(scenario).Success(), 0)
 		})
 	}

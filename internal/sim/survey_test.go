@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	first = flag.Uint64("first", 0, "the survey's first seed")
+	first = flag.Uint64("first", 0, "the first seed")
 	count = flag.Uint64("count", 40, "the survey's services in each family")
 	trace = flag.Bool("trace", false, "print the engine's log, and a timeline for each service of the survey")
 )
