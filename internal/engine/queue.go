@@ -33,7 +33,8 @@ type lane struct {
 	group   *Group
 	rank    rank
 	queue   lifo.Queue[*Request]
-	latency time.Duration // of the route that used it last
+	route   *route        // that used it last
+	latency time.Duration // of that route
 	starts  int           // since the last review
 	rate    float64       // of starts, a second
 	used    time.Time
@@ -65,10 +66,22 @@ func (e *Engine) laneFor(r *Request, kind Kind) *lane {
 		return cmp.Or(cmp.Compare(l.rank, key), cmp.Compare(l.group.index, g.index))
 	})
 	if !found {
-		e.lanes = slices.Insert(e.lanes, i, &lane{group: g, rank: key})
+		e.lanes = slices.Insert(e.lanes, i, e.newLane(r, key))
 	}
 	l := e.lanes[i]
-	l.used, l.latency = e.lastActive, r.route.recent
+	l.used, l.route, l.latency = e.lastActive, r.route, r.route.recent
+	return l
+}
+
+// newLane returns a lane for the request. A route changes lanes when its cost or
+// what it waits for does. That ends no overload, so the new lane stands if the old one did.
+func (e *Engine) newLane(r *Request, key rank) *lane {
+	l := &lane{group: r.group, rank: key}
+	for _, old := range e.lanes {
+		if old.route == r.route && old.rank>>kindShift == key>>kindShift && old.queue.Standing() {
+			l.queue.Stand(e.lastActive, old.queue.Patience())
+		}
+	}
 	return l
 }
 
