@@ -54,7 +54,7 @@ func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late boo
 	g.sampleWork(r, latency)
 	inOrder := int(int32(r.sequence-route.ends-1))*few <= route.running() // it overtook few
 	switch {
-	case late && !g.limiter.tight && route.slowerWork(now, latency) && route.waiting == 0:
+	case late && !g.limiter.tight && route.slowerWork(now, latency) && route.waiting == 0 && now.Sub(route.lastLost) > latency:
 		g.rebase(route)
 		return false
 	case apart && (!route.limited || !late), heldUp && !late:
