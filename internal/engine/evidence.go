@@ -61,7 +61,7 @@ func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late boo
 		g.refute(route, true)
 	case late && (inOrder || now.After(route.hangsUntil)):
 		g.witness(now, r, latency, inOrder)
-	case !route.limited, g.held == 0 && !g.flooded, prompt && g.fills(r):
+	case !route.limited, !g.restricts() && !g.flooded, prompt && g.fills(r):
 		g.refute(route, false)
 	}
 	return late
@@ -222,13 +222,13 @@ func (g *Group) refute(r *route, elsewhere bool) {
 	case elsewhere:
 	case g.limiter.tight:
 		return
-	case g.held > 0: // a mistake would let them all in
+	case g.restricts(): // a mistake would let them all in
 		weight /= 3
 	}
 	before := r.evidence
 	switch r.evidence.weigh(weight, r.running()); {
 	case !r.limited || r.evidence.score > 0 || r == g.routes[consumerRoute]:
-	case r.waiting > g.limiter.limit && !elsewhere:
+	case (r.waiting > g.limiter.limit || g.losing) && !elsewhere:
 		r.evidence = before
 		r.evidence.score = enoughEvidence
 		g.set(g.limiter.settle(float64(g.limiter.limit)*maxStep, "answers show no queue"))

@@ -103,6 +103,9 @@ func (g *Group) Stride() int { return g.stride }
 
 func (g *Group) allows(r *route) bool { return !r.limited || g.crowd < g.limiter.limit || g.passes > 0 }
 
+// restricts reports whether the limit keeps requests out. Few wait while they are being shed.
+func (g *Group) restricts() bool { return g.held > 0 || g.losing }
+
 // admits reports whether the limit lets a request start.
 func (g *Group) admits(now time.Time, r *Request) bool {
 	return g.allows(r.route) || g.spares(r) || r.phase == Waiting && g.lends(now, r)

@@ -124,7 +124,7 @@ func (l limiter) search(f figures) (next limiter, used bool) {
 		return l.fail(), true
 	case l.untried() && half && f.binding && f.backlog && l.slower > probe && f.slowdown()*(1+f.noise) < l.slower*headroom:
 		l.before = f // the crowd is no slower than work that met none, which is all that a trial could show
-		return l.climb(f, true), true
+		return l.prove(max(l.slower, f.slowdown()/(1+f.noise))).climb(f, true), true
 	case !l.tight && l.state != Lowering && f.demand == losses && l.blameless(f):
 		return l.tighten(f), true
 	case l.state == Cautious && half && l.wanted(f) > float64(l.limit)*(1+tolerance+(1+chance)*f.noise):

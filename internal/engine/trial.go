@@ -88,6 +88,9 @@ func (l limiter) afterRaising(f figures) (limiter, bool) {
 		l.before, l.schedule = f, schedule{rest: firstRest, failures: max(l.failures, few)}
 		return l.settle(float64(l.limit), "throughput is back"), true
 	case gained:
+		if c.surely() {
+			l = l.prove(max(l.slower, l.before.slowdown()/(1+l.before.noise)))
+		}
 		return l.climb(f, steep), true
 	case f.slack: // there was no more to do; the trial goes on when there is
 		return l, true
@@ -103,10 +106,15 @@ func (l limiter) afterRaising(f figures) (limiter, bool) {
 	}
 }
 
-// climb follows a gain: the lower limit met no queue, so its slowdown was the work's own.
+// prove records the slowdown under a limit that has surely met no queue. It is the work's own.
+func (l limiter) prove(slowdown float64) limiter {
+	l.slower, l.proven = slowdown, true
+	return l
+}
+
+// climb follows a gain.
 func (l limiter) climb(f figures, steep bool) limiter {
-	l.slower, l.proven, l.schedule = max(l.slower, l.before.slowdown()/(1+l.before.noise)), true, schedule{}
-	if !f.backlog {
+	if l.schedule = (schedule{}); !f.backlog {
 		l.before = f
 		return l.settle(float64(l.limit), "the limit is above the demand")
 	}
@@ -125,7 +133,8 @@ func (l limiter) climb(f figures, steep bool) limiter {
 // retreat takes back a higher limit, or half of the step if it may have gained a little.
 func (l limiter) retreat(f figures, c comparison) limiter {
 	if c.gain > 0 && c.doubt < tolerance {
-		l.kept, l.slower, l.proven = l.halfway(), f.slowdown(), true
+		l = l.prove(f.slowdown())
+		l.kept = l.halfway()
 	}
 	if c.gain > -c.doubt {
 		l.before = l.before.with(f)
@@ -145,11 +154,13 @@ func (l limiter) afterLowering(f figures) (limiter, bool) {
 	c := compare(f, l.before)
 	switch lost, _ := c.verdict(f); {
 	case lost, f.outweighs(l.before) && c.gain > c.step/2:
-		// The lower limit met no queue, so its slowdown is the work's own.
-		if l.slower, l.proven = f.slowdown(), true; !l.tight {
-			l.failures, l.down = 0, false
+		if c.surely() {
+			l = l.prove(f.slowdown())
 		}
-		knee := min(math.Ceil(l.margin()*l.slower*l.before.throughput), max(l.before.crowd, f.crowd*probe))
+		if !l.tight {
+			l.schedule = schedule{}
+		}
+		knee := min(math.Ceil(l.margin()*f.slowdown()*l.before.throughput), max(l.before.crowd, f.crowd*probe))
 		next := l.try(f, max(knee, float64(l.limit+1)), "throughput fell with the limit")
 		next.goal = l.before.throughput
 		return next, true
