@@ -14,10 +14,9 @@ import (
 // evidence is the case that a route's requests queue behind the handler.
 type evidence struct {
 	score float64
-	// Of the samples that met no more than the usual crowd, in seconds: the mean
-	// latency, and the part of that which the work's own spread does not explain.
-	samples        int
-	alone, latency float64
+	// alone is the mean latency, in seconds, of the samples that met no more than the usual crowd.
+	samples int
+	alone   float64
 	// alike counts the last late answers that were just as slow, whatever crowd they met.
 	alike      int
 	alikeSince time.Time
@@ -31,6 +30,14 @@ func (e *evidence) weigh(weight float64, crowd int) {
 	if e.score = min(e.score+weight, 2*enoughEvidence+float64(crowd)); e.score <= 0 {
 		*e = evidence{}
 	}
+}
+
+// presentWork returns the seconds that the route's work now takes at least and at
+// most, going by the samples that met no crowd.
+func (r *route) presentWork() (least, most float64) {
+	e, work := &r.evidence, r.baseline.work()
+	spread := chance * r.baseline.deviation.Seconds() / work
+	return max(e.alone/(1+spread/math.Sqrt(float64(max(e.samples, 1)))), work), max(e.alone, work) * (1 + spread)
 }
 
 // exceeds reports whether a crowd is larger than chance makes the usual one.
@@ -72,7 +79,8 @@ func (g *Group) hear(now time.Time, r *Request, latency time.Duration) (late boo
 // and after a stall quicker.
 func (r *route) slowerWork(now time.Time, latency time.Duration) bool {
 	e := &r.evidence
-	if e.alike++; e.latency < probe*r.baseline.work() || math.Abs(math.Log(e.alone/latency.Seconds())) > math.Log(headroom) {
+	least, _ := r.presentWork()
+	if e.alike++; least < probe*r.baseline.work() || math.Abs(math.Log(e.alone/latency.Seconds())) > math.Log(headroom) {
 		e.alike = 0
 	}
 	if e.alike <= 1 {
@@ -127,7 +135,6 @@ func (g *Group) sampleWork(r *Request, latency time.Duration) {
 	}
 	e.samples = min(e.samples+1, latencySamples)
 	e.alone += (latency.Seconds() - e.alone) / float64(e.samples)
-	e.latency += (max((latency-(chance+1)*base.deviation).Seconds(), base.work()) - e.latency) / float64(e.samples)
 	if route.limited && route.lateRun > 0 && g.limiter.untried() {
 		if next := g.firstLimit("the work has become slower"); next.limit > g.limiter.limit {
 			g.set(next)
@@ -202,7 +209,8 @@ func (g *Group) testify(now time.Time, r *route, weight float64) {
 	enough := enoughEvidence + usual/few
 	own := r.evidence.score
 	if g.limiter.tight && !g.limiter.failing { // it would be hard to free again, and may merely be slower
-		own, usual = own/2, max(usual, r.baseline.rate*r.evidence.latency)
+		least, _ := r.presentWork()
+		own, usual = own/2, r.baseline.rate*least
 	}
 	// To share a limit with others costs a route more, so its crowd must have grown too.
 	grown := g.limiter.state == Open || float64(r.atWork) > maxStep*(usual+math.Sqrt(usual))

@@ -77,10 +77,8 @@ func (g *Group) firstLimit(why string) limiter {
 func (g *Group) belief() belief {
 	usual, slower, atMost := math.SmallestNonzeroFloat32, 0.0, 0.0
 	for r := range g.limitedRoutes {
-		base, e := &r.baseline, &r.evidence
-		usual += base.usual()
-		slower += base.rate * max(e.latency, base.work())
-		atMost += base.rate * max(e.alone, base.work()) * (1 + chance*base.deviation.Seconds()/base.work())
+		least, most := r.presentWork()
+		usual, slower, atMost = usual+r.baseline.usual(), slower+r.baseline.rate*least, atMost+r.baseline.rate*most
 	}
 	return belief{usual: usual, slower: max(slower/usual, 1), atMost: atMost / usual}
 }
