@@ -22,16 +22,14 @@ func (c *Controller) Acquire(ctx context.Context, r Request) (Permit, error) {
 	if bits := g.fastBits.Load(); rand.Uint32()&bits == 0 {
 		return c.admit(ctx, g, &r, r.kind(), int(bits+1))
 	}
-	return g.records.Get().(*record).admitFast(&r), nil
+	return g.records.Get().(*record).admitFast(r.Priority, r.Retry), nil
 }
 
 // admitFast counts a request that the engine does not see.
-func (r *record) admitFast(request *Request) Permit {
-	r.level = uint8(request.Priority.Index())
+func (r *record) admitFast(level priority.Level, retry bool) Permit {
+	r.level = uint8(level.Index())
 	r.shard.admitted[r.level].Add(1)
-	if request.Retry {
-		r.shard.retries.Add(1)
-	}
+	r.shard.countRetry(retry)
 	return Permit{record: r, use: r.state.Load()}
 }
 
@@ -60,9 +58,7 @@ func (c *Controller) Screen(ctx context.Context, r Request) error {
 	if reason == engine.None {
 		return nil
 	}
-	if r.Retry {
-		g.tracked.retries.Add(1)
-	}
+	g.tracked.countRetry(r.Retry)
 	return g.refusal(reason, 0)
 }
 
@@ -128,7 +124,7 @@ func (c *Controller) admit(ctx context.Context, g *group, r *Request, kind engin
 	due := dueTime(ctx, r, now)
 	a := arrival{r.class(kind, weight, death(ctx, now, due)), now, due, r.Retry, r.OnQueue}
 	if g.batches.size.Load() > 1 && weight == 1 && kind != engine.Consumer && r.Size < engine.LargeRequest {
-		return c.admitInBatch(ctx, g, r, a)
+		return c.admitInBatch(ctx, g, a)
 	}
 	return c.track(ctx, g, &a)
 }
@@ -136,9 +132,7 @@ func (c *Controller) admit(ctx context.Context, g *group, r *Request, kind engin
 // track takes a request through the engine.
 func (c *Controller) track(ctx context.Context, g *group, a *arrival) (Permit, error) {
 	rec, left := g.records.Get().(*record), ctx.Done()
-	if a.retry {
-		g.tracked.retries.Add(1)
-	}
+	g.tracked.countRetry(a.retry)
 
 	c.mu.Lock()
 	c.superviseLocked()

@@ -35,6 +35,13 @@ type batches struct {
 	newest [1024]atomic.Pointer[batch]
 }
 
+// open starts a tick's batches, of at most the given size.
+func (bs *batches) open(size int) {
+	if store(&bs.size, int32(size)); size > 1 {
+		bs.tick.Add(1)
+	}
+}
+
 var batchSeed = maphash.MakeSeed()
 
 // batchKey is the same for requests that the engine would treat alike. Their time left
@@ -73,7 +80,7 @@ func (bs *batches) join(a *arrival) (b *batch, weight int) {
 }
 
 // admitInBatch is the tracked path at rates that the lock could not bear.
-func (c *Controller) admitInBatch(ctx context.Context, g *group, r *Request, a arrival) (Permit, error) {
+func (c *Controller) admitInBatch(ctx context.Context, g *group, a arrival) (Permit, error) {
 	for first := a.now; ; {
 		b, weight := g.batches.join(&a)
 		if weight > 0 {
@@ -98,15 +105,14 @@ func (c *Controller) admitInBatch(ctx context.Context, g *group, r *Request, a a
 		}
 		switch {
 		case reason == engine.None:
-			p := rec.admitFast(r)
+			p := rec.admitFast(a.class.Level, a.retry)
 			p.waited, p.cutoff = a.now.Sub(first), cutoff
 			return p, nil
 		case a.class.Dead == engine.None && (reason == engine.Canceled || reason == engine.Expired):
 			g.records.Put(rec) // the leader's caller has left, which says nothing of this one
 		default:
-			if rec.shard.refused[r.Priority.Index()][reason-1].Add(1); r.Retry {
-				rec.shard.retries.Add(1)
-			}
+			rec.shard.refused[a.class.Level.Index()][reason-1].Add(1)
+			rec.shard.countRetry(a.retry)
 			g.records.Put(rec)
 			return Permit{}, g.refusal(reason, cutoff)
 		}

@@ -58,6 +58,12 @@ type tally struct {
 	_         [4*cacheLine - 8*(priority.Count*(1+OutcomeCount+ReasonCount)+2)]byte
 }
 
+func (t *tally) countRetry(retry bool) {
+	if retry {
+		t.retries.Add(1)
+	}
+}
+
 func (t *tally) totalAdmitted() (n uint64) {
 	for level := range t.admitted {
 		n += t.admitted[level].Load()
@@ -138,9 +144,7 @@ func (c *Controller) publishLocked() {
 			bits = uint32(g.state.Stride() - 1)
 		}
 		store(&g.fastBits, bits)
-		if store(&g.batches.size, int32(c.engine.Batch(g.state))); g.batches.size.Load() > 1 {
-			g.batches.tick.Add(1)
-		}
+		g.batches.open(c.engine.Batch(g.state))
 		store(&g.hint, int64(g.state.RetryHint()))
 		if g.state.Untracked = 0; c.config.MaxConcurrency > 0 {
 			g.state.Untracked = g.untrackedLocked()

@@ -4,8 +4,6 @@ import (
 	"math/bits"
 	"strings"
 	"time"
-
-	"github.com/headgate-go/headgate/lifo"
 )
 
 // Group is the state of one bottleneck: its routes, its limit and its counts.
@@ -163,60 +161,6 @@ func (g *Group) leave(r *Request) {
 	}
 }
 
-// answered learns from a request that was answered in time.
-func (g *Group) answered(now time.Time, r *Request, latency time.Duration, enforcing bool) {
-	route := r.route
-	route.hangUps.answered(latency + r.Waited)
-	g.load.answered += float64(r.weight)
-	if route.limited || g.limiter.state == Open {
-		g.latency += (latency - g.latency) / time.Duration(min(route.baseline.samples+1, latencySamples))
-	}
-	if route.answer(now, r, latency); route.limited {
-		g.noteDelay(r, latency)
-	}
-	g.teach(r, latency, g.hear(now, r, latency))
-	if g.credit(r, route.baseline.work()); !route.limited {
-		return
-	}
-	if g.lastAnswer, g.passes = now, 0; g.limiter.failing {
-		g.set(g.limiter.recover())
-	} else if g.counts(now, r) {
-		g.window.addAnswer(r, latency)
-		g.conclude(now, enforcing)
-	}
-}
-
-// timedOut learns from a request whose caller gave up while it ran. That says
-// nothing of the handler if the caller was less patient than the route is slow,
-// or had spent its patience in the queue.
-func (g *Group) timedOut(now time.Time, r *Request, enforcing bool) {
-	route, age := r.route, now.Sub(r.started)
-	if !r.Due.IsZero() {
-		age = min(age, r.Due.Sub(r.started))
-	} else {
-		route.hangUps.left(now, age+r.Waited)
-	}
-	usual := moment / 2
-	if route.baseline.known() {
-		usual = max(min(duration(route.baseline.work()*g.limiter.provenSlower()), route.recent), timerNoise)
-	}
-	if age >= max(usual, r.Waited) {
-		g.hearTimeout(now, r, age)
-	}
-	switch {
-	case !route.limited:
-	case age < r.Waited || (r.epoch != g.epoch && g.limiter.state != Cautious):
-		r.stale = true
-	case age >= usual && g.counts(now, r):
-		expects := route.expects(g.crowd) // it would have been in time, had it not waited
-		if r.stale = age < expects && age+r.Waited > expects; !r.stale {
-			g.window.timeouts++
-		}
-		g.window.add(r, age)
-		g.conclude(now, enforcing)
-	}
-}
-
 // demand says how far the limited routes' requests outrun the limit. Consumers
 // always ask for more than can be done, if they are kept waiting.
 func (g *Group) demand(now time.Time) demand {
@@ -256,35 +200,6 @@ func (g *Group) settled(now time.Time) bool {
 
 // calm is how long something must not have happened to be over.
 func (g *Group) calm() time.Duration { return max(calm, stallLatencies*g.latency, 2*g.patience) }
-
-// recall takes note of a lane's mode. When one has turned round, the callers'
-// patience is known, and for a while no lane of the same routes needs losses of its
-// own to follow. One that has just turned back gets time to serve its old waiters.
-func (g *Group) recall(now time.Time, l *lane) {
-	waited, recent := l.queue.LongestWait(now), now.Sub(g.lastShed) < 2*g.calm()
-	switch {
-	case l.queue.Mode() == lifo.Shedding && l.rank.kind() != Retry && g.catchingUp():
-		l.queue.Retest(now)
-	case g.flooded: // the waits in the sockets are unknown
-	case !l.queue.Standing() && recent && waited > g.patience*2/3 && now.Sub(l.stood) > g.patience/3 &&
-		now.Sub(l.queue.Oldest().Value.route.lastLost) < 2*g.calm():
-		l.queue.Stand(now, g.patience)
-	case l.rank.kind() == Retry: // a retry or hedge may have had only a part of its caller's time
-	case l.queue.Mode() == lifo.Shedding || (l.queue.Standing() && !recent):
-		if g.lastShed = now; !recent {
-			g.patience = max(l.queue.Patience(), 2*l.latency)
-		}
-	}
-	limited := l.rank&heldByLimit != 0
-	if limited {
-		g.longestWait = max(g.longestWait, waited)
-	}
-	if l.queue.Standing() {
-		l.stood = now
-		g.ranked = g.ranked || l.rank.kind() != Retry
-		g.standing, g.losing, g.topStanding = true, g.losing || limited, max(g.topStanding, l.rank.level())
-	}
-}
 
 func (g *Group) tick(now time.Time, elapsed time.Duration, cpuUse float64, enforcing bool) {
 	ticks := float64(max(elapsed, TickEvery)) / float64(TickEvery)

@@ -62,13 +62,13 @@ func (g *Group) restart(next limiter) {
 
 // firstLimit returns a cautious limit for the limited routes, from their evidence.
 // It is at least twice what their throughput needs at the baseline, and above the
-// crowd that they usually have.
+// crowd that they usually have, or would have if the work is as slow as its samples.
 func (g *Group) firstLimit(why string) limiter {
 	b, throughput, peers := g.belief(), 0.0, 0.0
 	for r := range g.limitedRoutes {
 		base, e := &r.baseline, &r.evidence
 		throughput += max(r.rate()*base.work(), e.done/max(e.seconds, math.SmallestNonzeroFloat32))
-		peers += base.peers
+		peers += max(base.peers, base.rate*(e.alone-(chance+1)*base.deviation.Seconds()))
 	}
 	return impose(b, max(maxStep*max(b.usual, throughput, 1), headroom*peers), why)
 }
@@ -153,7 +153,7 @@ func (g *Group) reviewLimit(now time.Time) {
 			r.evidence.score = 2 * enoughEvidence
 		}
 		g.set(g.limiter.relax())
-	case g.held > 0 && now.Sub(g.lastPass) > max(stall, quiet/few) && quiet > stall:
+	case g.held > 0 && now.Sub(g.lastPass) > max(stall, quiet/(few*few)) && quiet > stall:
 		// The requests at work may hang, or have become far slower. Others get
 		// their chance: a whole limit of them, or just one if callers are being lost.
 		if g.lastPass, g.passes = now, 1; !g.losing && now.Sub(g.lastLoss) > g.calm() {

@@ -167,12 +167,11 @@ func (p *pacer) beginRound(now time.Time, cpus int) {
 	}
 	passed := min(max(now.Sub(p.began), time.Microsecond), moment) // a clock that stands still must not keep a debt for ever
 	p.debt = max(p.debt, 0) + p.spent - p.repaid - passed*time.Duration(cpus)
-	if p.repaid = 0; p.computesLast {
-		p.debt = max(p.debt, p.debt*(few-1)/few) // a long round earns less than its length, so that a backlog dies away
-	} else {
-		p.debt = max(p.debt, 0)
+	credit := time.Duration(0)
+	if p.computesLast {
+		credit = min(p.debt, 0) * (few - 1) / few // a long round earns less than its length, so that a backlog dies away
 	}
-	p.starts, p.ends = 0, 0
+	p.debt, p.repaid, p.starts, p.ends = max(p.debt, credit), 0, 0, 0
 	p.longRoutes = slices.DeleteFunc(p.longRoutes, func(r *route) bool { return r.running() == 0 || !r.long() })
 	p.began, p.routes, p.spent, p.transfers, p.longStarts, p.short, p.asleep = now, p.clear(), 0, 0, 0, false, false
 }

@@ -168,7 +168,7 @@ func (l limiter) afterLowering(f figures) (limiter, bool) {
 		return l, false
 	default:
 		l.proven = l.proven && l.wanted(f) < headroom*f.crowd // or the belief has been refuted
-		if l.tight { // a wrong step down must soon be found out
+		if l.tight {                                          // a wrong step down must soon be found out
 			l.schedule = schedule{rest: firstRest}
 		}
 		// What the higher limit did still counts, or small steps could each lose a little.

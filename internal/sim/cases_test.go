@@ -16,7 +16,7 @@ import (
 // protected checks an overload from the given time on, and that the bare server fails it.
 func protected(t *testing.T, s Scenario, from time.Duration, capacity float64) {
 	t.Helper()
-	forSeeds(t, 6, s, func(t *testing.T, r Result) {
+	forSeeds(t, 6, s, func(t assert.TestingT, r Result) {
 		assert.GreaterOrEqual(t, r.Since(from).Goodput()/capacity, 0.9)
 		assert.GreaterOrEqual(t, r.Since(from).Level(priority.Critical).Success(), 0.98)
 	})
@@ -25,7 +25,7 @@ func protected(t *testing.T, s Scenario, from time.Duration, capacity float64) {
 
 func unharmed(t *testing.T, seeds uint64, s Scenario) {
 	t.Helper()
-	forSeeds(t, seeds, s, func(t *testing.T, r Result) { assert.InDelta(t, 1, r.Flow(0).Success(), 0.001) })
+	forSeeds(t, seeds, s, func(t assert.TestingT, r Result) { assert.InDelta(t, 1, r.Flow(0).Success(), 0.001) })
 }
 
 func TestEnforcingAfterAnOverloadHasBegun(t *testing.T) {
@@ -86,7 +86,7 @@ func TestSheddingDoesNotSustainItself(t *testing.T) {
 	s := Scenario{Duration: 20 * second, Backend: Backend{Workers: 8, StallAt: 2 * second, StallFor: 3 * second}, Flows: []Flow{
 		{Route: "job", Job: Job{Workers: 50, Calls: 1 << 30}, Level: Only(priority.Normal), Service: Fixed(9 * ms), Timeout: second},
 	}}
-	forSeeds(t, 6, s, func(t *testing.T, r Result) { assert.InDelta(t, 1, r.Since(9*second).Success(), 0) })
+	forSeeds(t, 6, s, func(t assert.TestingT, r Result) { assert.InDelta(t, 1, r.Since(9*second).Success(), 0) })
 }
 
 func TestImpatientCallersDoNotTurnASpikeIntoAnOverload(t *testing.T) {
@@ -105,7 +105,9 @@ func TestTenantIsAsHeavyAsTheTimeThatItUses(t *testing.T) {
 	for i := range s.Flows {
 		s.Flows[i].Route, s.Flows[i].Level, s.Flows[i].Timeout = "search", Only(priority.Normal), 2*second
 	}
-	forSeeds(t, 4, s, func(t *testing.T, r Result) { assert.GreaterOrEqual(t, r.Flow(0).Since(10*second).Success(), 0.99) })
+	forSeeds(t, 4, s, func(t assert.TestingT, r Result) {
+		assert.GreaterOrEqual(t, r.Flow(0).Since(10*second).Success(), 0.99)
+	})
 	assert.Less(t, bare(s).Flow(0).Since(10*second).Success(), 0.5, "control")
 }
 
@@ -154,7 +156,7 @@ func TestSlowWorkWithRoomIsNoReasonToGiveWay(t *testing.T) {
 	s := Scenario{Duration: 30 * second, Backend: Backend{StallAt: 5 * second, StallFor: second}, Flows: []Flow{{
 		Route: "work", Rate: Steady(200).Then(5*second, 600), Timeout: 400 * ms, Service: Fixed(50 * ms).Times(Steady(1).Then(5*second, 4)),
 	}}}
-	forSeeds(t, 6, s, func(t *testing.T, r Result) { assert.InDelta(t, 1, r.Since(12*second).Success(), 0.001) })
+	forSeeds(t, 6, s, func(t assert.TestingT, r Result) { assert.InDelta(t, 1, r.Since(12*second).Success(), 0.001) })
 }
 
 func TestRequestsThatHangDoNotProlongAnOutage(t *testing.T) {
@@ -162,7 +164,7 @@ func TestRequestsThatHangDoNotProlongAnOutage(t *testing.T) {
 	s := Scenario{Duration: 45 * second, Flows: []Flow{{
 		Route: "work", Rate: Steady(200), Service: LogNormal(50 * ms), Hanging: Steady(0).Then(from, 1).Then(to, 0), Timeout: 10 * second,
 	}}}
-	forSeeds(t, 6, s, func(t *testing.T, r Result) {
+	forSeeds(t, 6, s, func(t assert.TestingT, r Result) {
 		s.Seed = r.Seed
 		assert.GreaterOrEqual(t, r.Success(), bare(s).Success()-0.01)
 	})
@@ -173,7 +175,7 @@ func TestBurstOnADependencyThatHasBecomeSlower(t *testing.T) {
 		Route: "work", Rate: Steady(50).Then(11*second, 8000).Then(11100*ms, 50), Timeout: second,
 		Service: Fixed(40 * ms).Times(Steady(1).Then(9*second, 5)),
 	}}}
-	forSeeds(t, 6, s, func(t *testing.T, r Result) {
+	forSeeds(t, 6, s, func(t assert.TestingT, r Result) {
 		assert.InDelta(t, 1, r.Success(), 0)
 		assert.Less(t, r.P99(), 250*ms)
 	})
@@ -184,7 +186,7 @@ func TestQuickRouteDoesNotWaitForTheSlotsOfReports(t *testing.T) {
 		{Route: "api", Rate: Steady(300), Service: Exponential(3 * ms), Timeout: 500 * ms},
 		{Route: "report", Rate: Steady(8), Clump: 80, ClumpAt: 10 * second, Service: Fixed(300 * ms), Timeout: 30 * second},
 	}}
-	forSeeds(t, 6, s, func(t *testing.T, r Result) {
+	forSeeds(t, 6, s, func(t assert.TestingT, r Result) {
 		s.Seed = r.Seed
 		assert.InDelta(t, 1, r.Flow(0).Success(), 0.001)
 		assert.Less(t, r.Flow(0).P99(), 2*bare(s).Flow(0).P99())

@@ -67,9 +67,8 @@ func TestHandlerThatComputesAfterAWait(t *testing.T) {
 				t.Parallel()
 				s, capacity := computing(cpus, ms, Steady(0.6).Then(second, 3), 4*second)
 				s.Remote, s.Flows[0].ComputesLast, s.Flows[0].Service = true, true, Fixed(wait)
-				forSeeds(t, 3, s, func(t *testing.T, r Result) {
+				forSeeds(t, 3, s, func(t assert.TestingT, r Result) {
 					r = r.Between(second, 3700*ms)
-					t.Logf("goodput %.2f, critical %.4f", r.Goodput()/capacity, r.Level(priority.Critical).Success())
 					assert.GreaterOrEqual(t, r.Goodput()/capacity, 0.9*ceiling(ms, 3))
 					assert.GreaterOrEqual(t, r.Level(priority.Critical).Success(), 0.97)
 					assert.GreaterOrEqual(t, r.Since(1500*ms).Level(priority.Critical).Success(), 0.999)
@@ -119,7 +118,7 @@ func TestStormOnTheCPUEnds(t *testing.T) {
 func TestFreshRequestsOutwaitTheFloodAfterAPause(t *testing.T) {
 	s, _ := computing(1, ms, Steady(0.7), 6*second)
 	s.PauseAt, s.PauseFor, s.Flows[0].Retries = second, 2*second, 3
-	forSeeds(t, 4, s, func(t *testing.T, r Result) {
+	forSeeds(t, 4, s, func(t assert.TestingT, r Result) {
 		assert.InDelta(t, 1, r.Level(priority.Normal).Since(3300*ms).Success(), 0, r)
 		assert.Zero(t, r.Level(priority.Critical).Since(3*second).Count(Refused), r)
 	})
@@ -129,7 +128,7 @@ func TestSpikeOnTheCPULosesNothing(t *testing.T) {
 	onEachMachine(t, func(t *testing.T, cpus int, compute time.Duration) {
 		s, _ := computing(cpus, compute, Steady(0.05).Then(second, 3).Then(1300*ms, 0.05), 3*second)
 		s.Flows[0].Timeout, s.Flows[0].Untold = 10*second, true
-		forSeeds(t, 2, s, func(t *testing.T, r Result) {
+		forSeeds(t, 2, s, func(t assert.TestingT, r Result) {
 			s.Seed = r.Seed
 			assert.InDelta(t, 1, r.Success(), 0)
 			assert.Less(t, r.P99(), 2*bare(s).P99())
@@ -167,7 +166,7 @@ func TestDearRouteOnTheCPU(t *testing.T) {
 func TestBusyGoroutineDoesNotStarveRequests(t *testing.T) {
 	s, _ := computing(1, ms, Steady(0.3), 5*second)
 	s.Hogs = 1
-	forSeeds(t, 4, s, func(t *testing.T, r Result) {
+	forSeeds(t, 4, s, func(t assert.TestingT, r Result) {
 		assert.GreaterOrEqual(t, r.Level(priority.Normal).Success(), 0.999)
 	})
 }
