@@ -117,7 +117,7 @@ func (l limiter) step(f figures) (next limiter, used bool) {
 func (l limiter) search(f figures) (next limiter, used bool) {
 	half := maxStep*f.ended >= l.limit // is enough for a cautious limit to rise
 	switch {
-	case l.state == Raising && !f.slack && compare(l.before, f).overshot():
+	case l.state == Raising && !f.slack && overshot(l.before, f):
 		l.slower = min(l.slower, l.before.slowdown()/headroom)
 		return l.back(float64(l.kept), "requests timed out under a higher limit"), true
 	case f.timedOut > failing && f.throughput*maxStep < l.usual:

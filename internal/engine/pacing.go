@@ -169,7 +169,8 @@ func (p *pacer) beginRound(now time.Time, cpus int) {
 	p.debt = max(p.debt, 0) + p.spent - p.repaid - passed*time.Duration(cpus)
 	credit := time.Duration(0)
 	if p.computesLast {
-		credit = min(p.debt, 0) * (few - 1) / few // a long round earns less than its length, so that a backlog dies away
+		// A long round earns less than its length, so that a backlog dies away, and never a large clump of starts.
+		credit = max(min(p.debt, 0)*(few-1)/few, -longRound*time.Duration(cpus))
 	}
 	p.debt, p.repaid, p.starts, p.ends = max(p.debt, credit), 0, 0, 0
 	p.longRoutes = slices.DeleteFunc(p.longRoutes, func(r *route) bool { return r.running() == 0 || !r.long() })

@@ -28,8 +28,8 @@ func (c comparison) steep() bool { return few*(c.gain+worthwhile) > (few-1)*c.st
 func (c comparison) surely() bool { return c.gain > c.doubt }
 
 // overshot reports whether the larger crowd only brought more timeouts.
-func (c comparison) overshot() bool {
-	return c.high > c.low+1-failing && (c.high > failing || c.gain <= 0)
+func overshot(low, high figures) bool {
+	return high.lost > low.lost+1-failing && (high.timedOut > failing || compare(low, high).gain <= 0)
 }
 
 // verdict reports whether throughput rose with the crowd, and whether the trial

@@ -102,8 +102,9 @@ type figures struct {
 	// throughput is in seconds of baseline a second, so that the mix of routes does
 	// not move it. It is also the crowd that would do that work with no queue.
 	throughput, noise float64
-	// timedOut is the share of the requests that did, leaving out those lost for the queue's sake.
-	timedOut float64
+	// lost is the share of the requests that outlasted their callers. TimedOut leaves
+	// out those that would have been in time, had they not queued first.
+	lost, timedOut float64
 	// patience is the slowdown at which callers leave; it is infinite if that is not known.
 	patience float64
 	// backlog says that enough requests waited to fill a higher limit, binding that the
@@ -154,6 +155,7 @@ func (g *Group) figures(now time.Time) figures {
 	w, limit := &g.window, g.limiter.limit
 	f := figures{ended: w.ended, throughput: (w.done.useful + w.done.stale/2) / w.held, demand: g.demand(now)}
 	f.crowd, f.timedOut = float64(w.crowd)/float64(f.ended), float64(w.timeouts)/float64(max(w.timeouts+w.answers, 1))
+	f.lost = 1 - float64(w.answers)/float64(f.ended)
 	f.patience = f.slowdown() * float64(f.ended*f.ended) / w.held / w.urgency
 	f.backlog = w.backlog || f.demand == losses
 	held := 2*few*w.unhindered <= f.ended || g.held >= limit || float64(w.shed) > worthwhile*float64(f.ended)
