@@ -145,6 +145,10 @@ func (q *Queue[T]) Stand(now time.Time, patience time.Duration) {
 	}
 }
 
+// Expect says how long the present entries will wait. A backlog that can be served
+// well within that time is not shed for the losses of less patient entries.
+func (q *Queue[T]) Expect(patience time.Duration) { q.expected = patience }
+
 // Retest makes a shedding queue wait again until an overload is proven anew. It
 // is for an owner who knows that the service has changed.
 func (q *Queue[T]) Retest(now time.Time) { q.retest(now) }

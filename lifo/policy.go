@@ -51,6 +51,8 @@ type policy struct {
 	latency time.Duration
 	// patience is the wait at which entries were being lost when it turned round.
 	patience time.Duration
+	// expected is how long the owner knows the present entries to wait.
+	expected time.Duration
 	// proven counts the times that it has begun to shed since it was last idle.
 	proven int
 	// losses counts the recent losses beyond the tolerated share.
@@ -120,7 +122,7 @@ func (p *policy) shortestSpell() time.Duration {
 // judge decides from a spell of LIFO whether the queue is overloaded.
 func (p *policy) judge(now time.Time, age time.Duration, length int) {
 	events, growth := float64(p.arrived+p.served), float64(p.arrived-p.served)
-	fits := float64(length)*age.Seconds() <= float64(p.served)*p.patience.Seconds()/2
+	fits := float64(length)*age.Seconds() <= float64(p.served)*max(p.patience, p.expected).Seconds()/2
 	losing := float64(p.lost) > toleratedLoss*float64(p.served)
 	brief := age < p.latency*time.Duration(1+p.proven) // a lull is no end to an overload that has proved itself
 	switch {
@@ -154,7 +156,7 @@ func (p *policy) enter(now time.Time, mode Mode) {
 	if mode == FIFO {
 		p.proven = 0
 	}
-	*p = policy{mode: mode, latency: p.latency, patience: p.patience, proven: p.proven, since: now, lastBusy: now}
+	*p = policy{mode: mode, latency: p.latency, patience: p.patience, expected: p.expected, proven: p.proven, since: now, lastBusy: now}
 }
 
 // ShortPatience returns how long an entry of a shedding queue should wait, for

@@ -99,7 +99,15 @@ func (g *Group) route(c Class) *route {
 // bring one request in that many to the engine, at random, and start the others.
 func (g *Group) Stride() int { return g.stride }
 
-func (g *Group) allows(r *route) bool { return !r.limited || g.crowd < g.limiter.limit || g.passes > 0 }
+// allows reports whether the limit has room. A cautious one also makes room for the
+// route's usual requests that are merely waiting for a CPU.
+func (g *Group) allows(r *route) bool {
+	limit := g.limiter.limit
+	if !g.limiter.tight && !g.flooded {
+		limit += int(r.baseline.rate * g.cpuDelay.Seconds())
+	}
+	return !r.limited || g.crowd < limit || g.passes > 0
+}
 
 // restricts reports whether the limit keeps requests out. Few wait while they are being shed.
 func (g *Group) restricts() bool { return g.held > 0 || g.losing }

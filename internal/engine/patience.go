@@ -32,14 +32,13 @@ func (h *hangUps) answered(age time.Duration) {
 
 func (h *hangUps) known() bool { return h.count > 1 }
 
-// urgency is the inverse of the seconds that a started request's caller waits in
-// all, or 0 if that is not known.
-func (r *Request) urgency() float64 {
+// patience is how long the request's caller waits in all, or 0 if that is not known.
+func (r *Request) patience(arrived time.Time) time.Duration {
 	switch h := &r.route.hangUps; {
 	case !r.Due.IsZero():
-		return 1 / max(r.Due.Sub(r.started)+r.Waited, timerNoise).Seconds()
+		return max(r.Due.Sub(arrived), timerNoise)
 	case h.known():
-		return 1 / max(h.age, timerNoise).Seconds()
+		return max(h.age, timerNoise)
 	}
 	return 0
 }

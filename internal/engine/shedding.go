@@ -52,6 +52,9 @@ func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
 	if l.rank&heldByLimit != 0 && l.group.limiter.failing && l.queue.Mode() == lifo.LIFO {
 		l.queue.Retest(now) // what gathers in an outage says nothing of the time after it
 	}
+	if oldest := l.queue.Oldest(); oldest != nil {
+		l.queue.Expect(cmp.Or(oldest.Value.patience(now.Add(-oldest.Waited(now))), lifo.LongPatience(l.latency)))
+	}
 	if !l.cohorts.holds() && (l.queue.Mode() != lifo.LIFO || !misleading) {
 		l.queue.Review(now, e.laneLatency(l))
 	}

@@ -40,7 +40,7 @@ type window struct {
 	ended, answers, timeouts, crowd int
 	// unhindered counts the requests that found room at once, and shed those that found none.
 	unhindered, shed int
-	urgency          float64 // the sum of the requests'
+	urgency          float64 // sums the inverse of their callers' patience, where that is known
 	// held sums the requests' times at work, and done the progress during each of those times.
 	held float64
 	done progress
@@ -60,7 +60,9 @@ func (w *window) add(r *Request, held time.Duration) {
 	w.crowd, w.held = w.crowd+int(r.crowd), w.held+max(held-r.unseen, time.Microsecond).Seconds()
 	w.done.useful += now.useful - r.done.useful
 	w.done.stale += now.stale - r.done.stale
-	w.urgency += r.urgency()
+	if patience := r.patience(r.started.Add(-r.Waited)); patience > 0 {
+		w.urgency += 1 / patience.Seconds()
+	}
 }
 
 func (w *window) addAnswer(r *Request, latency time.Duration) {
