@@ -210,7 +210,9 @@ func (l limiter) hold(f figures) (limiter, bool) {
 		f = f.with(l.before)
 	case l.tight && c.gain > 0 && c.low <= c.high+1-failing:
 		// A fall has to show twice. Any limit would pass a trial against a window that was low by chance.
-		l.before = f
+		if l.before = f; math.Abs(c.step) < tolerance {
+			l.schedule = schedule{} // earlier trials may be out of date
+		}
 		return l, true
 	}
 	limit, due := float64(l.limit), f.backlog && l.rest <= 0
@@ -239,7 +241,7 @@ func (l limiter) probe(f figures) limiter {
 		l.failures, l.down, l.before = l.failures+1, !l.down, f
 		return l
 	default:
-		return l.try(f, limit*f.step(), "a higher limit may do more")
+		return l.try(f, max(limit, f.crowd)*f.step(), "a higher limit may do more")
 	}
 }
 

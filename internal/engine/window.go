@@ -22,10 +22,11 @@ func (r *Request) progress() progress {
 	return progress{useful: r.route.done}
 }
 
-// credit counts a request's work as done. One that failed in time has used the server too.
+// credit counts a request's work as done. One that failed in time has used the server
+// too. One that has hung is no part of the crowd, so neither is its work.
 func (g *Group) credit(r *Request, work float64) {
 	work *= float64(r.weight)
-	if r.route.done += work; r.route.limited {
+	if r.route.done += work; r.route.limited && !r.hung {
 		g.done.useful += work
 	}
 }

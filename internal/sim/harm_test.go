@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/headgate-go/headgate/priority"
 )
 
@@ -49,4 +51,23 @@ func TestOtherWorkOnTheCPULosesNoRequest(t *testing.T) {
 			unharmed(t, 4, s)
 		})
 	}
+}
+
+func TestCallersWhoGiveUpByHabitDoNotStartShedding(t *testing.T) {
+	unharmed(t, 8, Scenario{Duration: 20 * second, Backend: Backend{Workers: 40}, Flows: []Flow{
+		{Route: "search", Rate: Steady(500), Clump: 100, ClumpAt: 3 * second, Level: Only(priority.Normal), Service: LogNormal(40 * ms), Timeout: 5 * second, Untold: true},
+		{Route: "search", Rate: Steady(30), Level: Only(priority.Normal), Service: LogNormal(40 * ms), Timeout: 60 * ms, Untold: true},
+	}})
+}
+
+func TestFailoverToASlowerDatabase(t *testing.T) {
+	const back = 14 * second
+	s := Scenario{Duration: 30 * second, Backend: Backend{Workers: 40, StallAt: 10 * second, StallFor: 4 * second}, Flows: []Flow{
+		{Route: "get", Rate: Steady(150), Level: Only(priority.Normal), Service: Fixed(3*ms).Plus(back, 10*ms), Timeout: 2 * second},
+		{Route: "charge", Rate: Steady(200), Level: Only(priority.High), Service: LogNormal(15*ms).Plus(back, 30*ms), Timeout: 10 * second},
+	}}
+	forSeeds(t, 6, s, func(t assert.TestingT, r Result) {
+		assert.InDelta(t, 1, r.Flow(1).Success(), 0)
+		assert.InDelta(t, 1, r.Since(back+4*second).Success(), 0)
+	})
 }

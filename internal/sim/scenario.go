@@ -99,8 +99,8 @@ type Flow struct {
 	Hanging Schedule
 	// Stream requests send their first message as soon as they have a worker.
 	Stream bool
-	// Calls, if set, is a request that the handler sends to its own server, in
-	// place of its Service.
+	// Calls, if set, is a request that the handler sends to its own server. That
+	// request then spends this flow's Service, and needs none of its own.
 	Calls *Flow
 
 	// Timeout is how long a caller waits for an attempt, and Untold says that it
