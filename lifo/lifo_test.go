@@ -98,6 +98,16 @@ func TestBurstThatLosesCallersIsNotShed(t *testing.T) {
 	assert.Equal(t, lifo.FIFO, b.Mode())
 }
 
+func TestBacklogThatItsCallersWillWaitOutIsNotShed(t *testing.T) {
+	for expected, mode := range map[time.Duration]lifo.Mode{0: lifo.Shedding, 10 * time.Second: lifo.LIFO} {
+		b := newBench()
+		b.Stand(b.now, 20*ms)
+		b.Expect(expected)
+		b.run(200*ms, 15, 5)
+		assert.Equal(t, mode, b.Mode(), "expecting %v", expected)
+	}
+}
+
 func TestQueueThatIsServedInClumpsSheds(t *testing.T) {
 	b := newBench()
 	b.patience = 100 * ms
