@@ -9,7 +9,8 @@ import (
 )
 
 // logQueue writes log lines from a goroutine of its own, so that a slow sink
-// holds up no request. Lines beyond a small backlog are dropped.
+// holds up no request. Lines beyond a small backlog are dropped. Debug lines, which
+// the logger may not even want, can fill only half of it.
 type logQueue struct {
 	mu      sync.Mutex
 	pending []entry
@@ -31,7 +32,7 @@ const (
 func (q *logQueue) add(e entry) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.pending) < maxPending {
+	if len(q.pending) < maxPending/2 || len(q.pending) < maxPending && e.level > slog.LevelDebug {
 		q.pending = append(q.pending, e)
 	}
 	if q.idle == nil {

@@ -169,7 +169,7 @@ func (l limiter) afterLowering(f figures) (limiter, bool) {
 	default:
 		l.proven = l.proven && l.wanted(f) < headroom*f.crowd // or the belief has been refuted
 		if l.tight {                                          // a wrong step down must soon be found out
-			l.schedule = schedule{rest: firstRest}
+			l.schedule = schedule{rest: firstRest, failures: l.failures}
 		}
 		// What the higher limit did still counts, or small steps could each lose a little.
 		l.slower, l.before = max(min(l.slower, f.slowdown()/l.margin()), 1), f.with(l.before)
