@@ -91,6 +91,9 @@ func (p *pacer) checkLag(now time.Time) {
 		return
 	}
 	if p.lag = now.Sub(p.due); p.lag > maxLag {
+		if !p.on {
+			p.emptyRounds = emptyRounds // or the first starts would be blamed for whatever made the driver late
+		}
 		p.on, p.lastNeeded = true, now
 	}
 	if until := now.Add(min(p.lag/2, calm)); p.lag >= pause && until.After(p.floodUntil) {
@@ -219,7 +222,7 @@ func (p *pacer) endRound(now time.Time, cpus int) {
 			p.emptyRounds = 0
 		}
 	case p.short && charged >= p.budget() && (p.busy > 2*p.background+charged || (p.background > shortRound && p.rounds >= remeasure)):
-		p.emptyRounds = 2
+		p.emptyRounds = emptyRounds
 		fallthrough
 	default:
 		p.background, p.lastEmpty = min(p.background, took), 0

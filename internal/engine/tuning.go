@@ -122,8 +122,10 @@ const (
 	longRound = 25 * time.Millisecond
 	// New requests get overBackground times the CPU that background work takes.
 	overBackground = 3
-	// A long background is measured again after this many rounds.
-	remeasure = 8
+	// The background is measured in emptyRounds, since one may be long by chance. A long
+	// background is measured again after remeasure rounds.
+	emptyRounds = 2
+	remeasure   = 8
 	// A route is first taken to cost firstCost, and never under minCost. One round
 	// can multiply its cost by maxCostStep.
 	firstCost   = time.Millisecond

@@ -71,3 +71,15 @@ func TestFailoverToASlowerDatabase(t *testing.T) {
 		assert.InDelta(t, 1, r.Since(back+4*second).Success(), 0)
 	})
 }
+
+// The first long requests may start unseen, before anything is known of their cost.
+func TestLightRequestsAreNotBlamedForTheFirstLongOnes(t *testing.T) {
+	s := Scenario{Duration: 6 * second, CPUs: 1, Flows: []Flow{
+		{Route: "wait", Rate: Steady(300), Service: Fixed(50 * ms), Level: Only(priority.Normal), Timeout: 10 * second},
+		{Route: "login", Rate: Steady(0).Then(second, 1.5), Compute: 250 * ms, Level: Only(priority.Normal), Timeout: 10 * second},
+	}}
+	forSeeds(t, 20, s, func(t assert.TestingT, r Result) {
+		s.Seed = r.Seed
+		assert.Less(t, r.Flow(0).P99(), 2*bare(s).Flow(0).P99())
+	})
+}
