@@ -52,7 +52,7 @@ func (b *batch) decide(reason engine.Reason) {
 
 func (c *call) follow(reason engine.Reason) {
 	switch {
-	case c.gone():
+	case c.gone:
 		c.act(engine.Canceled)
 	case reason == engine.Canceled || reason == engine.Expired:
 		c.track()

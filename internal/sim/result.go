@@ -62,7 +62,7 @@ func (r Result) Flow(index int) Result {
 }
 
 func (r Result) where(keep func(Attempt) bool) Result {
-	kept := Result{From: r.From, To: r.To}
+	kept := Result{From: r.From, To: r.To, Attempts: make([]Attempt, 0, len(r.Attempts))}
 	for _, a := range r.Attempts {
 		if keep(a) {
 			kept.Attempts = append(kept.Attempts, a)

@@ -116,35 +116,29 @@ func (s *process) Log(_ slog.Level, message string, attrs ...slog.Attr) {
 type call struct {
 	order
 	server  *process
-	request engine.Request
-	tracked bool
-	batch   *batch // that it leads
+	request *engine.Request // nil unless it is tracked
+	batch   *batch          // that it leads
 	answer  func(Fate)
-	left    chan struct{}
-	onLeave func() // what its handler does when the caller leaves
+	gone    bool
+	left    chan struct{} // tells the engine that it is gone
+	onLeave func()        // what its handler does when the caller leaves
 }
 
 func (s *process) accept(o order, answer func(Fate)) *call {
-	c := &call{order: o, server: s, answer: answer, left: make(chan struct{})}
+	c := &call{order: o, server: s, answer: answer}
 	s.receive(readCost, c.arrive)
 	return c
-}
-
-func (c *call) gone() bool {
-	select {
-	case <-c.left:
-		return true
-	default:
-		return false
-	}
 }
 
 func (c *call) hangUp() {
 	s := c.server
 	s.receive(hangUpCost, func() {
-		if close(c.left); c.request.Phase() == engine.Waiting {
+		if c.gone = true; c.request != nil {
+			close(c.left)
+		}
+		if c.request != nil && c.request.Phase() == engine.Waiting {
 			s.locks++
-			s.engine.Cancel(s.time(), &c.request, engine.Canceled)
+			s.engine.Cancel(s.time(), c.request, engine.Canceled)
 		} else if c.onLeave != nil {
 			c.onLeave()
 		}
@@ -165,18 +159,21 @@ func (c *call) arrive() {
 
 func (c *call) track() {
 	s := c.server
-	if c.gone() {
+	if c.gone {
 		c.class.Dead = engine.Canceled
 	}
 	if c.class.Weight == 1 && c.joinBatch() {
 		return
 	}
-	c.tracked, c.request.Owner, c.request.Left = true, c, c.left
+	if c.left = make(chan struct{}); c.gone {
+		close(c.left)
+	}
+	c.request = &engine.Request{Owner: c, Left: c.left}
 	if !c.flow.Untold {
 		c.request.Due = s.time().Add(c.flow.Timeout) // a timeout is relative, so the wait in the socket is not in it
 	}
 	s.locks++
-	if s.engine.Arrive(s.time(), s.group, &c.request, c.class) != engine.Waiting {
+	if s.engine.Arrive(s.time(), s.group, c.request, c.class) != engine.Waiting {
 		c.decided()
 	}
 }
@@ -185,8 +182,8 @@ func (c *call) track() {
 func (c *call) Wake() {
 	s := c.server
 	s.run(0, func() {
-		if c.gone() {
-			s.engine.Cancel(s.time(), &c.request, engine.Canceled)
+		if c.gone {
+			s.engine.Cancel(s.time(), c.request, engine.Canceled)
 		}
 		c.decided()
 	})
@@ -226,8 +223,8 @@ func (c *call) awaitClient(wait time.Duration, then func()) {
 }
 
 func (c *call) move(to engine.Phase) {
-	if s := c.server; c.tracked {
-		s.engine.Move(s.time(), &c.request, to)
+	if s := c.server; c.request != nil {
+		s.engine.Move(s.time(), c.request, to)
 	}
 }
 
@@ -236,9 +233,9 @@ func (c *call) depend() {
 	s := c.server
 	resume := func(fate Fate) { s.run(0, func() { c.awaitClient(c.flow.Download, func() { c.finish(fate) }) }) }
 	switch hangs := c.flow.Hanging != nil && c.luck < c.flow.Hanging(s.now); {
-	case hangs && !c.gone():
+	case hangs && !c.gone:
 		c.onLeave = func() { resume(TimedOut) }
-	case c.flow.Calls != nil && !c.gone():
+	case c.flow.Calls != nil && !c.gone:
 		inner := order{flow: c.flow.Calls, work: c.work, class: engine.Class{Route: c.flow.Calls.Route}}
 		c.onLeave = s.accept(inner, resume).hangUp
 	case hangs, c.flow.Calls != nil, c.work == 0:
@@ -247,11 +244,11 @@ func (c *call) depend() {
 		s.after(c.work, func() { resume(Served) })
 	default:
 		j := &job{work: c.work, done: func() { resume(Served) }}
-		if c.flow.Stream && c.tracked {
-			j.began = func() { s.run(0, func() { s.engine.Respond(s.time(), &c.request) }) }
+		if c.flow.Stream && c.request != nil {
+			j.began = func() { s.run(0, func() { s.engine.Respond(s.time(), c.request) }) }
 		}
 		c.onLeave = func() { s.backend.abandon(j) }
-		if s.backend.submit(j); c.gone() {
+		if s.backend.submit(j); c.gone {
 			c.onLeave()
 		}
 	}
@@ -261,15 +258,15 @@ func (c *call) finish(fate Fate) {
 	s := c.server
 	c.onLeave = nil
 	s.proceed(c.flow.Compute-c.flow.computeFirst(), func() {
-		if c.tracked {
+		if c.request != nil {
 			outcome := engine.Succeeded
-			if c.gone() || (!c.request.Due.IsZero() && !s.time().Before(c.request.Due)) {
+			if c.gone || (!c.request.Due.IsZero() && !s.time().Before(c.request.Due)) {
 				outcome = engine.Abandoned
 			} else if fate != Served {
 				outcome = engine.Failed
 			}
 			s.locks++
-			s.engine.Finish(s.time(), &c.request, outcome)
+			s.engine.Finish(s.time(), c.request, outcome)
 		}
 		s.proceed(answerCost, func() { c.answer(fate) })
 	})

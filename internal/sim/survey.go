@@ -64,6 +64,11 @@ func NewDraw(family Family, seed uint64) Draw {
 		d.drawService()
 		d.drawEvent()
 		busiest := max(d.peak, d.load, 0.8) * d.capacity()
+		if d.Workers == 0 { // a dependency with no bound has no capacity to go by
+			for _, flow := range d.Flows {
+				busiest += flow.Rate(d.Duration)
+			}
+		}
 		if busiest*d.Duration.Seconds() <= 50_000 && d.Duration <= 20*time.Minute && (d.Crowding == 0 || d.Workers >= 10) {
 			return d
 		}

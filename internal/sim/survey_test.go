@@ -7,6 +7,8 @@ package sim
 import (
 	"flag"
 	"fmt"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -20,6 +22,12 @@ var (
 	trace = flag.Bool("trace", false, "print the engine's log, and a timeline for each service of the survey")
 )
 
+// The simulation makes much garbage and keeps little.
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400)
+	m.Run()
+}
+
 type tally struct {
 	mu                   sync.Mutex
 	played, held, severe int
@@ -32,18 +40,20 @@ func survey(t *testing.T, families []Family, order Order, count uint64) (guarded
 		t.Run(string(family), func(t *testing.T) {
 			before := tally{played: guarded.played, held: guarded.held}
 			t.Cleanup(func() { t.Logf("%s holds on %d of %d", family, guarded.held-before.held, guarded.played-before.played) })
-			for half := range uint64(2) {
-				t.Run(fmt.Sprint(half), func(t *testing.T) {
-					t.Parallel()
-					for seed := *first + half; seed < *first+count; seed += 2 {
-						// A group commit has no order, and a shared backend no line to crowd.
-						if d := NewDraw(family, seed); order == InOrder || (!d.Commit && (order == AtRandom || d.Crowding == 0)) {
-							d.Order = order
-							play(t, d, guarded, unguarded)
-						}
-					}
-				})
+			var players sync.WaitGroup
+			cores := make(chan struct{}, runtime.GOMAXPROCS(0))
+			for seed := *first; seed < *first+count; seed++ {
+				// A group commit has no order, and a shared backend no line to crowd.
+				if d := NewDraw(family, seed); order == InOrder || (!d.Commit && (order == AtRandom || d.Crowding == 0)) {
+					d.Order = order
+					cores <- struct{}{}
+					players.Go(func() {
+						play(t, d, guarded, unguarded)
+						<-cores
+					})
+				}
 			}
+			players.Wait()
 		})
 	}
 	if guarded.played == 0 {
