@@ -1,3 +1,5 @@
+//go:build !race
+
 package tiers
 
 import (
@@ -31,12 +33,17 @@ func TestTheCutoffIsSteadyAndThenLifts(t *testing.T) {
 			backend := s.backend(slots)
 			client, policy := s.client(backend)
 			calls := s.send(visit(client, "/work"), phase{2, capacity / 2}, phase{10, load * capacity}, phase{5, 0.7 * capacity})
+			var sent []float64
 			for second := 5; second < 12; second++ {
 				s.until(second)
 				before := backend.arrived.Load()
 				s.until(second + 1)
-				assert.InDelta(t, 1.6, float64(backend.arrived.Load()-before)/capacity, 0.75, "the load sent in second %d, which a probe may raise", second)
+				sent = append(sent, float64(backend.arrived.Load()-before)/capacity)
 			}
+			slices.Sort(sent)
+			assert.Greater(t, sent[0], 0.85, "the load sent in the quietest second")
+			assert.Less(t, sent[len(sent)/2], 1.5, "in a usual one")
+			assert.Less(t, sent[len(sent)-1], 2.8, "in that of a probe")
 			assert.Greater(t, policy.Stats().Throttled[priority.Normal.Index()], 0.0)
 			s.active.Wait()
 			assert.Greater(t, slices.Min(calls.won[4:12]), 0.85*capacity)

@@ -20,7 +20,6 @@ import (
 	"github.com/headgate-go/headgate/httpmw"
 	"github.com/headgate-go/headgate/internal/wire"
 	"github.com/headgate-go/headgate/outbound"
-	"github.com/headgate-go/headgate/priority"
 )
 
 const (
@@ -89,11 +88,6 @@ func (s *system) serve(config httpmw.Config, handler http.Handler) *server {
 	return s.servers[len(s.servers)-1]
 }
 
-// backend is a trusting server whose handlers share a pool of the given size.
-func (s *system) backend(size int) *server {
-	return s.serve(httpmw.Config{Trusted: trustAll}, pool(size))
-}
-
 func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 	s.arrived.Add(1)
 	ctx, leave := context.WithCancel(context.Background())
@@ -135,13 +129,6 @@ func pool(size int) http.HandlerFunc {
 	}
 }
 
-// balancer sends each call to one of its transports, unseen by the caller.
-type balancer []http.RoundTripper
-
-func (b balancer) RoundTrip(r *http.Request) (*http.Response, error) {
-	return b[rand.N(len(b))].RoundTrip(r)
-}
-
 // client is an Internal caller.
 func (s *system) client(to http.RoundTripper) (http.RoundTripper, *outbound.Policy) {
 	policy, err := outbound.New(outbound.Config{Internal: true, Logger: discard})
@@ -157,40 +144,6 @@ func get(ctx context.Context, to http.RoundTripper, path string) bool {
 	}
 	resp.Body.Close()
 	return resp.StatusCode == http.StatusOK
-}
-
-// task makes so many rounds of calls, each round side by side, and needs them all.
-type task struct{ rounds, width int }
-
-func (k task) calls() float64 { return float64(k.rounds * k.width) }
-
-func (k task) handler(to http.RoundTripper) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		var failed atomic.Bool
-		for range k.rounds {
-			var round sync.WaitGroup
-			for range k.width {
-				round.Go(func() {
-					if !get(r.Context(), to, "/work") {
-						failed.Store(true)
-					}
-				})
-			}
-			if round.Wait(); failed.Load() {
-				w.WriteHeader(http.StatusServiceUnavailable)
-				return
-			}
-		}
-	}
-}
-
-// fleet is n replicas that trust nobody, and run the task against the backend.
-func (s *system) fleet(n int, k task, backend http.RoundTripper) (edges balancer) {
-	for range n {
-		client, _ := s.client(backend)
-		edges = append(edges, s.serve(httpmw.Config{}, k.handler(client)))
-	}
-	return edges
 }
 
 // phase is a rate of arrivals that lasts for some seconds.
@@ -237,15 +190,6 @@ func visit(to http.RoundTripper, path string) func(context.Context) bool {
 	return func(ctx context.Context) bool { return get(ctx, to, path) }
 }
 
-// at is a request from outside, with its priority set as outer middleware would.
-func at(level priority.Level, edges balancer) func(context.Context) bool {
-	return func(ctx context.Context) bool {
-		ctx, out := priority.NewContext(ctx, level), httptest.NewRecorder()
-		edges[rand.N(len(edges))].(*server).handler.ServeHTTP(out, httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
-		return out.Code == http.StatusOK && ctx.Err() == nil
-	}
-}
-
 // until sleeps to the given second of the test.
 func (s *system) until(second int) {
 	time.Sleep(time.Until(s.start.Add(time.Duration(second) * time.Second)))
@@ -257,9 +201,6 @@ func sum(values []float64) (total float64) {
 	}
 	return total
 }
-
-// success is the share that succeeded, from the given second on.
-func (f *flow) success(from int) float64 { return sum(f.won[from:]) / sum(f.sent[from:]) }
 
 // goodput is the successes a second, from the given second on.
 func (f *flow) goodput(from int) float64 { return sum(f.won[from:]) / float64(len(f.won)-from) }
