@@ -37,6 +37,8 @@ type window struct {
 	opened  time.Time
 	skipped int
 	backlog bool
+	// netLosses grows while over three requests in four outlast their callers, skipped or not.
+	netLosses int
 
 	ended, answers, timeouts, crowd int
 	// unhindered counts the requests that found room at once, and shed those that found none.
@@ -180,6 +182,12 @@ func (g *Group) figures(now time.Time) figures {
 // fills reports whether a request met about as large a crowd as the limit allows.
 func (g *Group) fills(r *Request) bool { return float64(r.crowd)*headroom >= float64(g.limiter.limit) }
 
+// swampedBelowLimit reports whether most callers keep being lost although the limit holds
+// nobody back. Their timeouts then bound the crowd, which may never fill the limit.
+func (g *Group) swampedBelowLimit(now time.Time) bool {
+	return g.window.netLosses > few*minWindow && now.Sub(g.lastWait) > g.calm()
+}
+
 // counts reports whether a request that ends belongs in the window. It must have
 // started under this limit, or before the first. Under a tight limit the window
 // opens when every slot has turned over.
@@ -188,7 +196,10 @@ func (g *Group) counts(now time.Time, r *Request) bool {
 	if w.skipped++; current && r.Waited == 0 && int(r.crowd) < g.limiter.limit {
 		w.unhindered++
 	}
-	if !g.fills(r) || (!current && (r.underLimit || g.limiter.state != Cautious)) {
+	if w.netLosses++; !r.lost {
+		w.netLosses = max(w.netLosses-few, 0)
+	}
+	if (!g.fills(r) && !g.swampedBelowLimit(now)) || (!current && (r.underLimit || g.limiter.state != Cautious)) {
 		return false
 	}
 	if w.opened.IsZero() && (!g.limiter.tight || w.skipped >= g.limiter.limit || r.lost) {
