@@ -221,7 +221,7 @@ func (l limiter) hold(f figures) (limiter, bool) {
 	case !l.tight && due && !l.down && (f.noise <= tolerance || f.throughput < l.usual*(1+f.noise)):
 		return l.try(f, max(limit*f.step(), min(wanted, limit*maxStep)), "requests are waiting"), true
 	case f.demand > absorbed && (l.tight || l.failures > 0) && wanted*(1+f.noise+tolerance) < min(f.crowd, limit):
-		return l.try(f, max(wanted, f.crowd/maxStep), fmt.Sprintf("latency is %.1f times the baseline", f.slowdown())), true
+		return l.try(f, min(max(wanted, f.crowd/maxStep), limit), fmt.Sprintf("latency is %.1f times the baseline", f.slowdown())), true
 	case !precise:
 		return l, false
 	case due && (f.demand > absorbed || !l.tight):
