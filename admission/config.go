@@ -25,9 +25,9 @@ type Config struct {
 	// those in [Controller.Wait]. The default is 65,536.
 	MaxQueue int
 	// MaxWait is how long a request may wait. By default it waits as long as
-	// its caller does, up to the longer of 30 s and 100 times its route's
-	// latency, and only briefly while the queue is shedding. A fixed value
-	// replaces both.
+	// its caller does, up to the longer of 30 s and 100 times the latency
+	// of the slowest route that shares its limit, and only briefly while the
+	// queue is shedding. A fixed value replaces both.
 	MaxWait time.Duration
 	// CPUThreshold is the share of the CPU allowance, above 0 and up to 1,
 	// beyond which a rising share of low-priority requests is refused. The

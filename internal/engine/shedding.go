@@ -24,7 +24,16 @@ func (e *Engine) patience(l *lane) time.Duration {
 		patience := lifo.ShortPatience(e.laneLatency(l), max(l.rate, float64(l.group.inFlight)/e.laneLatency(l).Seconds()))
 		return l.cohorts.patience(patience, e.laneLatency(l))
 	}
-	return cmp.Or(e.settings.MaxWait, lifo.LongPatience(l.latency))
+	return cmp.Or(e.settings.MaxWait, l.longPatience())
+}
+
+// longPatience is the longest wait in a lane that does not shed. Under a limit, any
+// waiter may be of the dearest route, or behind it.
+func (l *lane) longPatience() time.Duration {
+	if l.rank&heldByLimit != 0 {
+		return lifo.LongPatience(max(l.latency, l.group.dearest))
+	}
+	return lifo.LongPatience(l.latency)
 }
 
 // reviewLanes updates each lane's mode, drops the waiters whose time is up, and
@@ -53,7 +62,7 @@ func (e *Engine) review(now time.Time, l *lane, elapsed time.Duration) {
 		l.queue.Retest(now) // what gathers in an outage says nothing of the time after it
 	}
 	if oldest := l.queue.Oldest(); oldest != nil {
-		l.queue.Expect(cmp.Or(oldest.Value.patience(now.Add(-oldest.Waited(now))), lifo.LongPatience(l.latency)))
+		l.queue.Expect(cmp.Or(oldest.Value.patience(now.Add(-oldest.Waited(now))), l.longPatience()))
 	}
 	if !l.cohorts.holds() && (l.queue.Mode() != lifo.LIFO || !misleading) {
 		l.queue.Review(now, e.laneLatency(l))

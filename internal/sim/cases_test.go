@@ -200,3 +200,14 @@ func TestImpatientCallersWhoSendNoDeadlineDoNotSpeakForPatientOnes(t *testing.T)
 	s.Flows[1].Timeout, s.Flows[1].Rate = 50*ms, Steady(0.1*pool.capacity())
 	unharmed(t, 6, s)
 }
+
+func TestQuickRoutesDoNotShortenTheWaitOfSlowOnes(t *testing.T) {
+	s := Scenario{Duration: 200 * second, Backend: Backend{Workers: 8}}
+	for i, work := range []time.Duration{100 * ms, 200 * ms, 400 * ms, 1600 * ms} {
+		s.Flows = append(s.Flows, Flow{
+			Route: work.String(), Service: Fixed(work), Timeout: 120 * second,
+			Rate: Steady(0.8/work.Seconds()).Then(60*second, 12/work.Seconds()).Then(time.Duration(70+i)*second, 0.8/work.Seconds()),
+		})
+	}
+	forSeeds(t, 6, s, func(t assert.TestingT, r Result) { assert.InDelta(t, 1, r.Since(0).Success(), 0.001) })
+}
