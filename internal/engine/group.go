@@ -202,9 +202,12 @@ func (g *Group) clump() int { return minWindow + 2*max(g.limiter.limit, g.inFlig
 // back, nor while nothing is answered.
 func (g *Group) settled(now time.Time) bool {
 	l := &g.limiter
-	unused := now.Sub(g.lastWait) > g.calm() // the trial of a limit that nobody reaches never ends
+	unused := g.unused(now) // the trial of a limit that nobody reaches never ends
 	return (l.state != Raising || g.held > l.limit || unused) && g.crowd <= l.limit && !l.failing
 }
+
+// unused reports whether the limit has held nobody back lately.
+func (g *Group) unused(now time.Time) bool { return now.Sub(g.lastWait) > g.calm() }
 
 // calm is how long something must not have happened to be over.
 func (g *Group) calm() time.Duration { return max(calm, stallLatencies*g.latency, 2*g.patience) }

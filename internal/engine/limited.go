@@ -141,7 +141,7 @@ func (g *Group) reviewLimit(now time.Time) {
 		g.lastOverload = now
 	}
 	stall := max(stallLatencies*max(g.latency, g.dearest), moment)
-	switch quiet, unused := now.Sub(g.lastAnswer), now.Sub(g.lastWait) > g.calm(); {
+	switch quiet, unused := now.Sub(g.lastAnswer), g.unused(now); {
 	case unused && (g.crowd == 0 && quiet > g.calm() || g.routes[consumerRoute].limited):
 		for r := range g.limitedRoutes {
 			g.free(r)

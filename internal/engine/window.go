@@ -185,7 +185,7 @@ func (g *Group) fills(r *Request) bool { return float64(r.crowd)*headroom >= flo
 // swampedBelowLimit reports whether most callers keep being lost although the limit holds
 // nobody back. Their timeouts then bound the crowd, which may never fill the limit.
 func (g *Group) swampedBelowLimit(now time.Time) bool {
-	return g.window.netLosses > few*minWindow && now.Sub(g.lastWait) > g.calm()
+	return g.window.netLosses > few*minWindow && g.unused(now)
 }
 
 // counts reports whether a request that ends belongs in the window. It must have
