@@ -3,7 +3,7 @@ module github.com/headgate-go/headgate/example-ledger
 go 1.26.0
 
 require (
-	github.com/headgate-go/headgate v0.0.0-20270108123255-1a1a8f0a32b5
+	github.com/headgate-go/headgate v0.0.0-20270108141255-1b2bc040ba8c
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.0

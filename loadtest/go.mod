@@ -4,8 +4,8 @@ go 1.26.0
 
 require (
 	github.com/HdrHistogram/hdrhistogram-go v1.4.0
-	github.com/headgate-go/headgate v0.0.0-20270108123255-1a1a8f0a32b5
-	github.com/headgate-go/headgate/example-ledger v0.0.0-20270108123255-1a1a8f0a32b5
+	github.com/headgate-go/headgate v0.0.0-20270108141255-1b2bc040ba8c
+	github.com/headgate-go/headgate/example-ledger v0.0.0-20270108141255-1b2bc040ba8c
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/jhump/protoreflect/v2 v2.0.1
 	github.com/prometheus/common v0.72.0

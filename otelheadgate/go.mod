@@ -3,7 +3,7 @@ module github.com/headgate-go/headgate/otelheadgate
 go 1.26.0
 
 require (
-	github.com/headgate-go/headgate v0.0.0-20270108123255-1a1a8f0a32b5
+	github.com/headgate-go/headgate v0.0.0-20270108141255-1b2bc040ba8c
 	github.com/prometheus/client_golang v1.25.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc v0.70.0

@@ -6,7 +6,7 @@ require (
 	connectrpc.com/connect v1.21.1
 	github.com/gin-gonic/gin v1.12.0
 	github.com/go-chi/chi/v5 v5.5.0
-	github.com/headgate-go/headgate v0.0.0-20270108123255-1a1a8f0a32b5
+	github.com/headgate-go/headgate v0.0.0-20270108141255-1b2bc040ba8c
 	github.com/labstack/echo/v5 v5.4.7
 	github.com/prometheus/client_golang v1.25.0
 	github.com/stretchr/testify v1.12.1

@@ -5,8 +5,8 @@ go 1.26.0
 require (
 	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/go-kratos/aegis v0.2.0
-	github.com/headgate-go/headgate v0.0.0-20270108123255-1a1a8f0a32b5
-	github.com/headgate-go/headgate/loadtest v0.0.0-20270108123255-1a1a8f0a32b5
+	github.com/headgate-go/headgate v0.0.0-20270108141255-1b2bc040ba8c
+	github.com/headgate-go/headgate/loadtest v0.0.0-20270108141255-1b2bc040ba8c
 	github.com/platinummonkey/go-concurrency-limits v1.0.2
 	github.com/prometheus/client_golang v1.25.0
 	github.com/stretchr/testify v1.12.1
